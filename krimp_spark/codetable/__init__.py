@@ -1,0 +1,1 @@
+"""Krimp: cover, encoded size, and the selection of a code table."""

@@ -1,0 +1,354 @@
+"""The covers of distinct rows under a changing code table, and what one change would do to them.
+
+Two structures make a trial cheap. Bitsets over the rows say where an item is still free once all
+patterns of some length and longer have had their turn; their AND over a candidate's items leaves only the
+rows that would use it. And each row lists the patterns that it contains, in cover order, as masks over
+its own positions, so covering it again is a short scan whatever the size of the vocabulary.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from krimp_spark.arrays import Bytes, Ints, Words, starts_of
+from krimp_spark.bits import ALL, NONE, ONE, bit, lowest
+from krimp_spark.itemsets.sets import Itemsets
+from krimp_spark.kernel import kernel, step
+
+ADD, DROP = 1, -1
+
+_LEVELS = 26  # patterns too long for a level of their own are looked up by presence
+_PRESENT = 0  # the level at which an item is free wherever it occurs
+_BITSET_BYTES = 128 << 20
+_BITSET_DENSITY = 1 / 256  # the rows of a rarer item are quicker to visit from a list
+_LONGEST = 1 << 30
+
+
+class CoverIndex(NamedTuple):
+    rows: Itemsets
+    holders: Itemsets  # item -> rows
+    free: Words  # [length, item, word]: no pattern this long or longer covers the item; common items only
+    covered_by: Ints  # beside `rows.items`: the length of the element that covers it
+    entries: Words  # for each pattern in a row: its key, then its mask
+    spans: Ints  # [row]: where its entries start, where they end, and where its room ends
+    used_entries: Ints  # one number
+
+
+class Trial(NamedTuple):
+    """The outcome of trying a change, and the working memory to find it."""
+
+    change: Ints  # [element]: the difference in usage
+    touched: Ints  # the elements whose usage may differ
+    is_touched: Bytes
+    rows: Ints
+    row_bits: Words
+    in_pattern: Bytes  # [item]
+    pattern: Words  # these three are masks over one row's positions
+    left_with: Words
+    left_without: Words
+
+
+def cover_index(rows: Itemsets, n_items: int) -> CoverIndex:
+    """The index for the standard code table. Items should be numbered from frequent to rare."""
+    holders = rows.holders(n_items)
+    words = (rows.size + 63) // 64
+    common = np.flatnonzero(holders.lengths >= _BITSET_DENSITY * rows.size).max(initial=-1) + 1
+    levels = min(_LEVELS, rows.lengths.max(initial=0) + 2)
+    free = np.zeros((levels, min(common, _BITSET_BYTES // (8 * levels * max(words, 1))), words), np.uint64)
+    _mark_present(holders, free[_PRESENT])
+    free[1:] = free[_PRESENT]
+    spans = np.zeros((rows.size, 3), np.int64)
+    index = CoverIndex(
+        rows, holders, free, np.ones(len(rows.items), np.int32), np.empty(0, np.uint64), spans, np.zeros(1, np.int64)
+    )
+    return with_more_room(index)
+
+
+def new_trial(index: CoverIndex, n_elements: int) -> Trial:
+    mask_words = (index.rows.lengths.max(initial=0) + 63) // 64
+    return Trial(
+        np.zeros(n_elements, np.int64),
+        np.zeros(n_elements + 1, np.uint32),
+        np.zeros(n_elements, np.uint8),
+        np.zeros(index.rows.size, np.uint32),
+        np.zeros(index.free.shape[2], np.uint64),
+        np.zeros(index.holders.size, np.uint8),
+        *(np.zeros(mask_words, np.uint64) for _ in range(3)),
+    )
+
+
+def with_more_room(index: CoverIndex) -> CoverIndex:
+    """The same index, packed in row order, with room for more patterns."""
+    sizes = index.spans[:, 1] - index.spans[:, 0]
+    strides = 1 + (index.rows.lengths + 63) // 64
+    starts = starts_of(sizes + sizes // 2 + 4 * strides)
+    entries = np.empty(2 * starts[-1] + 1024, np.uint64)
+    entries[_ranges(starts[:-1], sizes)] = index.entries[_ranges(index.spans[:, 0], sizes)]
+    spans = np.column_stack([starts[:-1], starts[:-1] + sizes, starts[1:]])
+    return index._replace(entries=entries, spans=spans, used_entries=starts[-1:].copy())
+
+
+def _ranges(firsts: Ints, sizes: Ints) -> Ints:
+    return np.repeat(firsts - starts_of(sizes)[:-1], sizes) + np.arange(sizes.sum())
+
+
+@kernel
+def _mark_present(holders: Itemsets, present: Words) -> None:
+    for item in range(len(present)):
+        for entry in range(holders.starts[item], holders.starts[item + 1]):
+            present[item, holders.items[entry] >> 6] |= bit(holders.items[entry])
+
+
+@step
+def try_change(index: CoverIndex, trial: Trial, items: Ints, element: int, sign: int) -> int:
+    """Find what adding or dropping a pattern does to the usages, and return how many are touched.
+
+    An added pattern enters at the end of its length class, so `element` must exceed those in the table.
+    The index is only read. The caller clears the trial with `forget`.
+    """
+    n_rows = _rows_where_free(index, trial, items, len(items) + (sign == DROP))
+    n_touched = 0
+    if n_rows:
+        _flag(trial, items, 1)
+        key = _key(len(items), element)
+        for row in trial.rows[:n_rows]:
+            words = _mask_words(index, row)
+            if words == 1:  # the same step, compiled apart for nearly all rows
+                n_touched = _cover_both_ways(index, trial, row, 1, key, sign, n_touched)
+            else:
+                n_touched = _cover_both_ways(index, trial, row, words, key, sign, n_touched)
+        _flag(trial, items, 0)
+    return n_touched
+
+
+@step
+def forget(trial: Trial, n_touched: int) -> None:
+    for element in trial.touched[:n_touched]:
+        trial.change[element], trial.is_touched[element] = 0, 0
+
+
+@step
+def make_change(index: CoverIndex, trial: Trial, items: Ints, element: int, sign: int) -> bool:
+    """Add or drop a pattern. Returns False, with nothing changed, if `with_more_room` is needed first."""
+    rows = trial.rows[: _rows_where_free(index, trial, items, _PRESENT)]
+    if sign == ADD:
+        needed = 0
+        for row in rows:
+            needed += _room_to_move(index, row)
+        if index.used_entries[0] + needed > len(index.entries):
+            return False
+    _flag(trial, items, 1)
+    key = _key(len(items), element)
+    for row in rows:
+        words = _mask_words(index, row)
+        if _locate(index, trial, row, words) == len(items):
+            if sign == ADD:
+                _insert(index, row, words, key, trial.pattern)
+            else:
+                _remove(index, row, words, key)
+            _refresh(index, trial, row, words)
+    _flag(trial, items, 0)
+    return True
+
+
+@step
+def _rows_where_free(index: CoverIndex, trial: Trial, items: Ints, length: int) -> int:
+    """List at least the rows in which no pattern of `length` or longer covers any of the items."""
+    free = index.free[length if length < len(index.free) else _PRESENT]
+    n_rows, rarest = 0, items[-1]
+    if rarest >= len(free):
+        for entry in range(index.holders.starts[rarest], index.holders.starts[rarest + 1]):
+            row = index.holders.items[entry]
+            possible = bit(row)
+            for item in items:
+                if item >= len(free) or not possible:
+                    break
+                possible &= free[item, row >> 6]
+            trial.rows[n_rows] = row
+            n_rows += possible != NONE
+        return n_rows
+
+    for position in range(len(items) - 2, -1, -1):
+        so_far = free[rarest] if position == len(items) - 2 else trial.row_bits
+        if not _intersect(so_far, free[items[position]], trial.row_bits):
+            return 0
+    for word, bits in enumerate(trial.row_bits):
+        while bits:
+            trial.rows[n_rows] = lowest(bits, word)
+            bits &= bits - ONE
+            n_rows += 1
+    return n_rows
+
+
+@step
+def _intersect(one: Words, other: Words, both: Words) -> bool:
+    anything = NONE
+    for word in range(len(both)):
+        both[word] = one[word] & other[word]
+        anything |= both[word]
+    return anything != NONE
+
+
+@step
+def _cover_both_ways(
+    index: CoverIndex, trial: Trial, row: int, words: int, key: np.uint64, sign: int, n_touched: int
+) -> int:
+    """Cover a row with and without the flagged pattern, and record where the two covers differ."""
+    if _locate(index, trial, row, words) != _length(key):
+        return n_touched
+    entries, entry, end = index.entries, index.spans[row, 0], index.spans[row, 1]
+    for word in range(words):
+        trial.left_with[word] = ALL
+    while entry < end and entries[entry] < key:
+        _take(entries, entry + 1, trial.left_with, words)
+        entry += 1 + words
+    for word in range(words):
+        trial.left_without[word] = trial.left_with[word]
+    if not _take(trial.pattern, 0, trial.left_with, words):
+        return n_touched
+
+    weight = sign * index.rows.counts[row]
+    n_touched = _record(trial, _element(key), weight, n_touched)
+    entry += 1 + words if sign == DROP else 0
+    while entry < end:
+        used_with = _take(entries, entry + 1, trial.left_with, words)
+        used_without = _take(entries, entry + 1, trial.left_without, words)
+        if used_with != used_without:
+            n_touched = _record(trial, _element(entries[entry]), weight if used_with else -weight, n_touched)
+        entry += 1 + words
+    for word in range(words):
+        differing = trial.left_with[word] ^ trial.left_without[word]
+        while differing:
+            position = lowest(differing, word)
+            differing &= differing - ONE
+            item = index.rows.items[index.rows.starts[row] + position]
+            alone_with = trial.left_with[word] & bit(position)
+            n_touched = _record(trial, item, weight if alone_with else -weight, n_touched)
+    return n_touched
+
+
+@step
+def _take(masks: Words, first: int, left: Words, words: int) -> bool:
+    """Cover with the mask that starts at `first`, if all its positions are left."""
+    clash = NONE
+    for word in range(words):
+        clash |= masks[np.uint64(first + word)] & ~left[word]
+    for word in range(words):
+        left[word] ^= NONE if clash else masks[np.uint64(first + word)]
+    return clash == NONE
+
+
+@step
+def _record(trial: Trial, element: int, change: int, n_touched: int) -> int:
+    at = np.uint64(element)
+    trial.change[at] += change
+    trial.touched[np.uint64(n_touched)] = element
+    n_touched += trial.is_touched[at] == 0
+    trial.is_touched[at] = 1
+    return n_touched
+
+
+@step
+def _locate(index: CoverIndex, trial: Trial, row: int, words: int) -> int:
+    """Make the mask of the flagged items within a row, and return how many of them it holds."""
+    first, end = index.rows.starts[row], index.rows.starts[row + 1]
+    held = 0
+    for word in range(words):
+        mask = NONE
+        for entry in range(min(end, first + 64 * word + 64) - 1, first + 64 * word - 1, -1):
+            flagged = trial.in_pattern[np.uint32(index.rows.items[np.uint64(entry)])]
+            mask = mask + mask + np.uint64(flagged)
+            held += flagged
+        trial.pattern[word] = mask
+    return held
+
+
+@step
+def _refresh(index: CoverIndex, trial: Trial, row: int, words: int) -> None:
+    """Cover a row, and bring the bitsets in line."""
+    first, left = index.rows.starts[row], trial.left_with
+    left[:words] = ALL
+    for entry in range(index.spans[row, 0], index.spans[row, 1], 1 + words):
+        if _take(index.entries, entry + 1, left, words):
+            for word in range(words):
+                bits = index.entries[entry + 1 + word]
+                while bits:
+                    _set_covered_by(index, row, first + lowest(bits, word), _length(index.entries[entry]))
+                    bits &= bits - ONE
+    for position in range(index.rows.starts[row + 1] - first):
+        if left[position >> 6] & bit(position):
+            _set_covered_by(index, row, first + position, 1)
+
+
+@step
+def _set_covered_by(index: CoverIndex, row: int, occurrence: int, length: int) -> None:
+    before, item = index.covered_by[occurrence], index.rows.items[occurrence]
+    if before != length and item < index.free.shape[1]:
+        index.covered_by[occurrence] = length
+        for level in range(min(before, length) + 1, min(max(before, length) + 1, len(index.free))):
+            index.free[level, item, row >> 6] ^= bit(row)
+
+
+@step
+def _insert(index: CoverIndex, row: int, words: int, key: np.uint64, mask: Words) -> None:
+    entries, span = index.entries, index.spans[row]
+    room = _room_to_move(index, row)
+    if room:
+        start, size = index.used_entries[0], span[1] - span[0]
+        for offset in range(size):
+            entries[start + offset] = entries[span[0] + offset]
+        span[0], span[1], span[2] = start, start + size, start + room
+        index.used_entries[0] += room
+    entry = span[1]
+    while entry > span[0] and entries[entry - 1 - words] > key:
+        entry -= 1 + words
+    for moved in range(span[1] - 1, entry - 1, -1):
+        entries[moved + 1 + words] = entries[moved]
+    entries[entry] = key
+    for word in range(words):
+        entries[entry + 1 + word] = mask[word]
+    span[1] += 1 + words
+
+
+@step
+def _remove(index: CoverIndex, row: int, words: int, key: np.uint64) -> None:
+    entry = index.spans[row, 0]
+    while index.entries[entry] != key:
+        entry += 1 + words
+    index.spans[row, 1] -= 1 + words
+    for moved in range(entry, index.spans[row, 1]):
+        index.entries[moved] = index.entries[moved + 1 + words]
+
+
+@step
+def _room_to_move(index: CoverIndex, row: int) -> int:
+    """The new room that a row needs to list one more pattern: none, unless its own is full."""
+    end = index.spans[row, 1] + 1 + _mask_words(index, row)
+    return 0 if end <= index.spans[row, 2] else 2 * (end - index.spans[row, 0])
+
+
+@step
+def _mask_words(index: CoverIndex, row: int) -> int:
+    return (index.rows.starts[row + 1] - index.rows.starts[row] + 63) >> 6
+
+
+@step
+def _flag(trial: Trial, items: Ints, flag: int) -> None:
+    for item in items:
+        trial.in_pattern[item] = flag
+
+
+@step
+def _key(length: int, element: int) -> np.uint64:
+    """Keys ascend in cover order: longer patterns first, then those accepted earlier."""
+    return np.uint64((_LONGEST - length) << 32 | element)
+
+
+@step
+def _length(key: np.uint64) -> int:
+    return _LONGEST - int(np.int64(key) >> 32)
+
+
+@step
+def _element(key: np.uint64) -> int:
+    return int(np.int64(key) & 0xFFFFFFFF)

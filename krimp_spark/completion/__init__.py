@@ -1,0 +1,1 @@
+"""Completing rows with a code table: SC, KC and the KM loop."""

@@ -1,0 +1,1 @@
+"""Spark: partitions, files, reading tables and publishing results."""

@@ -1,0 +1,1 @@
+"""DataFrames in, DataFrames out. Nothing here creates or reconfigures a session."""

@@ -1,0 +1,1 @@
+"""Columns as items, counted transactions, and closed itemsets."""

@@ -1,0 +1,55 @@
+"""The decorators behind all compiled code, and the cache that they share."""
+
+import hashlib
+import os
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function. It releases the GIL, and starts no threads: Spark owns the cores."""
+    return _compile(function)
+
+
+def step(function: Function) -> Function:
+    """Compile a part of a kernel, to be inlined. It cannot allocate, return arrays or be called by Python.
+
+    In exchange it counts no references, which would cost more than most steps do.
+    """
+    return _compile(function, _nrt=False, forceinline=True, no_cpython_wrapper=True)
+
+
+def _compile(function: Function, **options: bool) -> Function:
+    folder = _cache_folder()
+    # numba reads this global while decorating; other libraries' kernels keep their own folder.
+    usual_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, folder
+    try:
+        return numba.njit(nogil=True, error_model="numpy", cache=bool(folder), **options)(function)
+    finally:
+        numba.config.CACHE_DIR = usual_folder
+
+
+@cache
+def _cache_folder() -> str:
+    """A writable folder named after all kernel sources, or "" where caching is unsafe.
+
+    numba notices edits to a caller's own file only, and cannot cache from inside an archive.
+    """
+    if not Path(__file__).is_file():
+        return ""
+    sources = (path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
+    digest = hashlib.sha256(b"".join(source for source in sources if b"krimp_spark.kernel" in source))
+    digest.update(f"bounds checked: {numba.config.BOUNDSCHECK}".encode())
+    root = numba.config.CACHE_DIR or os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    folder = Path(root, "krimp-spark", digest.hexdigest()[:16])
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError:
+        return ""
+    return str(folder) if os.access(folder, os.W_OK) else ""

@@ -1,0 +1,1 @@
+"""Access logs: formats, parsing, filters, sessions and gaps."""

@@ -1,0 +1,63 @@
+"""All that the algorithms know of distributed data: map over its blocks, and merge the results."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from functools import reduce
+from typing import Generic, Protocol, TypeVar
+
+Block = TypeVar("Block")
+Result = TypeVar("Result")
+
+
+class Partitions(Protocol[Block]):
+    """Blocks of data, wherever they live. Whatever a function refers to is sent along with it.
+
+    Blocks come in any size and order, so a merge must be associative and commutative.
+    """
+
+    def map(self, function: Callable[[Block], Result]) -> "Partitions[Result]":
+        """Apply a function to each block, lazily."""
+
+    def reduce(self, merge: Callable[[Block, Block], Block]) -> Block:
+        """Merge all blocks into one, and bring it here. There must be at least one."""
+
+    def regroup(
+        self,
+        split: Callable[[Block], Iterable[tuple[int, Result]]],
+        merge: Callable[[list[Result]], Result],
+        groups: int,
+    ) -> "Partitions[tuple[int, Result]]":
+        """Split blocks into pieces keyed 0 to `groups` - 1, and merge the pieces of each key."""
+
+    def cached(self) -> AbstractContextManager["Partitions[Block]"]:
+        """Keep the blocks at hand, for several passes."""
+
+
+@dataclass(frozen=True)
+class LocalPartitions(Generic[Block]):
+    """Partitions as a plain list, for work without a JVM."""
+
+    blocks: list[Block]
+
+    def map(self, function: Callable[[Block], Result]) -> "LocalPartitions[Result]":
+        return LocalPartitions([function(block) for block in self.blocks])
+
+    def reduce(self, merge: Callable[[Block, Block], Block]) -> Block:
+        return reduce(merge, self.blocks)
+
+    def regroup(
+        self,
+        split: Callable[[Block], Iterable[tuple[int, Result]]],
+        merge: Callable[[list[Result]], Result],
+        groups: int,
+    ) -> "LocalPartitions[tuple[int, Result]]":
+        pieces: list[list[Result]] = [[] for _ in range(groups)]
+        for block in self.blocks:
+            for key, piece in split(block):
+                pieces[key].append(piece)
+        return LocalPartitions([(key, merge(group)) for key, group in enumerate(pieces) if group])
+
+    @contextmanager
+    def cached(self) -> Iterator["LocalPartitions[Block]"]:
+        yield self
