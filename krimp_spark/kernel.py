@@ -8,6 +8,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -23,6 +26,33 @@ def step(function: Function) -> Function:
     In exchange it counts no references, which would cost more than most steps do.
     """
     return _compile(function, _nrt=False, forceinline=True, no_cpython_wrapper=True)
+
+
+@intrinsic
+def prefetch(_typing: Any, array: Any, index: Any) -> Any:
+    """`prefetch(array, index)` asks the processor for an entry that is needed soon. Any index is safe."""
+
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
+        address = builder.gep(context.make_array(array)(context, builder, arguments[0]).data, [arguments[1]])
+        byte_pointer, option = ir.IntType(8).as_pointer(), ir.IntType(32)
+        signature = ir.FunctionType(ir.VoidType(), [byte_pointer, option, option, option])
+        for_reading, keep_close, is_data = option(0), option(3), option(1)
+        builder.call(
+            builder.module.declare_intrinsic("llvm.prefetch", [byte_pointer], signature),
+            [builder.bitcast(address, byte_pointer), for_reading, keep_close, is_data],
+        )
+
+    return numba.void(array, index), generate
+
+
+@intrinsic
+def local_word(_typing: Any) -> Any:
+    """`local_word()` is indexed like an array of one uint64, but the compiler may keep it in a register."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, _arguments: Any) -> Any:
+        return cgutils.alloca_once(builder, ir.IntType(64))
+
+    return numba.types.CPointer(numba.uint64)(), generate
 
 
 def _compile(function: Function, **options: bool) -> Function:

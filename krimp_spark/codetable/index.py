@@ -13,7 +13,7 @@ import numpy as np
 from krimp_spark.arrays import Bytes, Ints, Words, starts_of
 from krimp_spark.bits import ALL, NONE, ONE, bit, lowest
 from krimp_spark.itemsets.sets import Itemsets
-from krimp_spark.kernel import kernel, step
+from krimp_spark.kernel import kernel, local_word, prefetch, step
 
 ADD, DROP = 1, -1
 
@@ -34,18 +34,25 @@ class CoverIndex(NamedTuple):
     used_entries: Ints  # one number
 
 
+class RowMasks(NamedTuple):
+    """Masks over one row's positions: a pattern, and what is left to cover with and without it."""
+
+    pattern: Words
+    left_with: Words
+    left_without: Words
+
+
 class Trial(NamedTuple):
     """The outcome of trying a change, and the working memory to find it."""
 
     change: Ints  # [element]: the difference in usage
     touched: Ints  # the elements whose usage may differ
     is_touched: Bytes
+    flips: Ints  # the patterns in just one of a row's two covers
     rows: Ints
     row_bits: Words
     in_pattern: Bytes  # [item]
-    pattern: Words  # these three are masks over one row's positions
-    left_with: Words
-    left_without: Words
+    masks: RowMasks
 
 
 def cover_index(rows: Itemsets, n_items: int) -> CoverIndex:
@@ -70,10 +77,11 @@ def new_trial(index: CoverIndex, n_elements: int) -> Trial:
         np.zeros(n_elements, np.int64),
         np.zeros(n_elements + 1, np.uint32),
         np.zeros(n_elements, np.uint8),
+        np.zeros(64 * mask_words + 1, np.int64),
         np.zeros(index.rows.size, np.uint32),
         np.zeros(index.free.shape[2], np.uint64),
         np.zeros(index.holders.size, np.uint8),
-        *(np.zeros(mask_words, np.uint64) for _ in range(3)),
+        RowMasks(*np.zeros((3, mask_words), np.uint64)),
     )
 
 
@@ -111,12 +119,14 @@ def try_change(index: CoverIndex, trial: Trial, items: Ints, element: int, sign:
     if n_rows:
         _flag(trial, items, 1)
         key = _key(len(items), element)
-        for row in trial.rows[:n_rows]:
+        for turn, row in enumerate(trial.rows[:n_rows]):
+            _fetch_early(index, trial.rows[min(turn + 2, n_rows - 1)])
             words = _mask_words(index, row)
-            if words == 1:  # the same step, compiled apart for nearly all rows
-                n_touched = _cover_both_ways(index, trial, row, 1, key, sign, n_touched)
+            if words == 1:  # nearly all rows: the same step, with its masks in registers
+                narrow = RowMasks(local_word(), local_word(), local_word())
+                n_touched = _cover_both_ways(index, trial, narrow, row, 1, key, sign, n_touched)
             else:
-                n_touched = _cover_both_ways(index, trial, row, words, key, sign, n_touched)
+                n_touched = _cover_both_ways(index, trial, trial.masks, row, words, key, sign, n_touched)
         _flag(trial, items, 0)
     return n_touched
 
@@ -141,12 +151,14 @@ def make_change(index: CoverIndex, trial: Trial, items: Ints, element: int, sign
     key = _key(len(items), element)
     for row in rows:
         words = _mask_words(index, row)
-        if _locate(index, trial, row, words) == len(items):
+        if _locate(index, trial, row, words, trial.masks.pattern) == len(items):
+            offset = _cover_until(index, row, words, key, trial.masks.left_with) - index.spans[row, 0]
             if sign == ADD:
-                _insert(index, row, words, key, trial.pattern)
+                _insert(index, row, words, offset, key, trial.masks.pattern)
             else:
-                _remove(index, row, words, key)
-            _refresh(index, trial, row, words)
+                _remove(index, row, words, offset)
+            if _take(trial.masks.pattern, 0, trial.masks.left_with, words):
+                _refresh(index, trial, row, words)
     _flag(trial, items, 0)
     return True
 
@@ -191,40 +203,59 @@ def _intersect(one: Words, other: Words, both: Words) -> bool:
 
 @step
 def _cover_both_ways(
-    index: CoverIndex, trial: Trial, row: int, words: int, key: np.uint64, sign: int, n_touched: int
+    index: CoverIndex, trial: Trial, masks: RowMasks, row: int, words: int, key: np.uint64, sign: int, n_touched: int
 ) -> int:
     """Cover a row with and without the flagged pattern, and record where the two covers differ."""
-    if _locate(index, trial, row, words) != _length(key):
+    if _locate(index, trial, row, words, masks.pattern) != _length(key):
         return n_touched
-    entries, entry, end = index.entries, index.spans[row, 0], index.spans[row, 1]
+    entries, end = index.entries, index.spans[row, 1]
+    entry = _cover_until(index, row, words, key, masks.left_with)
     for word in range(words):
-        trial.left_with[word] = ALL
-    while entry < end and entries[entry] < key:
-        _take(entries, entry + 1, trial.left_with, words)
-        entry += 1 + words
-    for word in range(words):
-        trial.left_without[word] = trial.left_with[word]
-    if not _take(trial.pattern, 0, trial.left_with, words):
+        masks.left_without[word] = masks.left_with[word]
+    if not _take(masks.pattern, 0, masks.left_with, words):
         return n_touched
 
     weight = sign * index.rows.counts[row]
     n_touched = _record(trial, _element(key), weight, n_touched)
     entry += 1 + words if sign == DROP else 0
+    n_flips = 0
     while entry < end:
-        used_with = _take(entries, entry + 1, trial.left_with, words)
-        used_without = _take(entries, entry + 1, trial.left_without, words)
-        if used_with != used_without:
-            n_touched = _record(trial, _element(entries[entry]), weight if used_with else -weight, n_touched)
+        used_with = _take(entries, entry + 1, masks.left_with, words)
+        used_without = _take(entries, entry + 1, masks.left_without, words)
+        # Noted without a branch, which would be mispredicted a few times in every row.
+        trial.flips[np.uint64(n_flips)] = 2 * _element(entries[np.uint64(entry)]) + used_with
+        n_flips += used_with != used_without
         entry += 1 + words
+    for flip in trial.flips[:n_flips]:
+        n_touched = _record(trial, flip >> 1, weight if flip & 1 else -weight, n_touched)
     for word in range(words):
-        differing = trial.left_with[word] ^ trial.left_without[word]
+        differing = masks.left_with[word] ^ masks.left_without[word]
         while differing:
             position = lowest(differing, word)
             differing &= differing - ONE
             item = index.rows.items[index.rows.starts[row] + position]
-            alone_with = trial.left_with[word] & bit(position)
+            alone_with = masks.left_with[word] & bit(position)
             n_touched = _record(trial, item, weight if alone_with else -weight, n_touched)
     return n_touched
+
+
+@step
+def _fetch_early(index: CoverIndex, row: int) -> None:
+    prefetch(index.rows.items, index.rows.starts[row])
+    for line in range(6):
+        prefetch(index.entries, index.spans[row, 0] + 8 * line)
+
+
+@step
+def _cover_until(index: CoverIndex, row: int, words: int, key: np.uint64, left: Words) -> int:
+    """Cover a row with the patterns that come before `key`, and return the entry after them."""
+    entry, end = index.spans[row, 0], index.spans[row, 1]
+    for word in range(words):
+        left[word] = ALL
+    while entry < end and index.entries[np.uint64(entry)] < key:
+        _take(index.entries, entry + 1, left, words)
+        entry += 1 + words
+    return entry
 
 
 @step
@@ -249,7 +280,7 @@ def _record(trial: Trial, element: int, change: int, n_touched: int) -> int:
 
 
 @step
-def _locate(index: CoverIndex, trial: Trial, row: int, words: int) -> int:
+def _locate(index: CoverIndex, trial: Trial, row: int, words: int, pattern: Words) -> int:
     """Make the mask of the flagged items within a row, and return how many of them it holds."""
     first, end = index.rows.starts[row], index.rows.starts[row + 1]
     held = 0
@@ -259,14 +290,14 @@ def _locate(index: CoverIndex, trial: Trial, row: int, words: int) -> int:
             flagged = trial.in_pattern[np.uint32(index.rows.items[np.uint64(entry)])]
             mask = mask + mask + np.uint64(flagged)
             held += flagged
-        trial.pattern[word] = mask
+        pattern[word] = mask
     return held
 
 
 @step
 def _refresh(index: CoverIndex, trial: Trial, row: int, words: int) -> None:
     """Cover a row, and bring the bitsets in line."""
-    first, left = index.rows.starts[row], trial.left_with
+    first, left = index.rows.starts[row], trial.masks.left_with
     left[:words] = ALL
     for entry in range(index.spans[row, 0], index.spans[row, 1], 1 + words):
         if _take(index.entries, entry + 1, left, words):
@@ -290,18 +321,16 @@ def _set_covered_by(index: CoverIndex, row: int, occurrence: int, length: int) -
 
 
 @step
-def _insert(index: CoverIndex, row: int, words: int, key: np.uint64, mask: Words) -> None:
+def _insert(index: CoverIndex, row: int, words: int, offset: int, key: np.uint64, mask: Words) -> None:
     entries, span = index.entries, index.spans[row]
     room = _room_to_move(index, row)
     if room:
         start, size = index.used_entries[0], span[1] - span[0]
-        for offset in range(size):
-            entries[start + offset] = entries[span[0] + offset]
+        for moved in range(size):
+            entries[start + moved] = entries[span[0] + moved]
         span[0], span[1], span[2] = start, start + size, start + room
         index.used_entries[0] += room
-    entry = span[1]
-    while entry > span[0] and entries[entry - 1 - words] > key:
-        entry -= 1 + words
+    entry = span[0] + offset
     for moved in range(span[1] - 1, entry - 1, -1):
         entries[moved + 1 + words] = entries[moved]
     entries[entry] = key
@@ -311,12 +340,9 @@ def _insert(index: CoverIndex, row: int, words: int, key: np.uint64, mask: Words
 
 
 @step
-def _remove(index: CoverIndex, row: int, words: int, key: np.uint64) -> None:
-    entry = index.spans[row, 0]
-    while index.entries[entry] != key:
-        entry += 1 + words
+def _remove(index: CoverIndex, row: int, words: int, offset: int) -> None:
     index.spans[row, 1] -= 1 + words
-    for moved in range(entry, index.spans[row, 1]):
+    for moved in range(index.spans[row, 0] + offset, index.spans[row, 1]):
         index.entries[moved] = index.entries[moved + 1 + words]
 
 
