@@ -28,8 +28,3 @@ def derive(keys: Words, counter: int) -> Words:
     for index in range(len(keys)):
         derived[index] = mix(keys[index], counter)
     return derived
-
-
-def sampled(keys: Words, share: float) -> np.ndarray:
-    """Which keys fall in a sample of about `share` of all keys. Smaller samples nest in larger ones."""
-    return (keys >> np.uint64(11)) < share * 2.0**53

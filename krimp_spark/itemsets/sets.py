@@ -92,6 +92,9 @@ class Itemsets(NamedTuple):
         buffers = [None, pa.py_buffer(4 * self.starts), pa.py_buffer(self.items.astype(">i4"))]
         return pa.Array.from_buffers(pa.large_binary(), self.size, buffers)
 
+    def is_in(self, others: "Itemsets") -> Flags:
+        return pc.is_in(self.as_bytes(), others.as_bytes()).to_numpy(zero_copy_only=False)
+
     def classes(self) -> Ints:
         """A number for each set, shared by equal sets, in their lexicographic order."""
         encoded = self.as_bytes().dictionary_encode()

@@ -1,0 +1,150 @@
+"""Columns to items and back. An item is one value of one column, known by its text."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from krimp_spark import globs
+from krimp_spark.arrays import Flags, Ints, Words, starts_of
+from krimp_spark.itemsets.rows import HoleKinds, Rows
+from krimp_spark.itemsets.sets import Itemsets
+
+
+class Column(NamedTuple):
+    name: str
+    is_set: bool
+
+    @property
+    def companion(self) -> str:
+        """The column that lists, as globs, the members of this set that are unknown."""
+        return f"{self.name}_unknown"
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    columns: tuple[Column, ...]
+    item_columns: Ints
+    values: pa.Array
+
+    @classmethod
+    def of(cls, counts: Mapping[Column, Mapping[str, int]]) -> "Vocabulary":
+        """Number the values from frequent to rare, which is the order that the kernels like."""
+        items = sorted(
+            (-count, position, value)
+            for position, values in enumerate(counts.values())
+            for value, count in values.items()
+        )
+        item_columns = np.array([position for _, position, _ in items], np.int64)
+        return cls(tuple(counts), item_columns, pa.array([value for *_, value in items], pa.string()))
+
+    @property
+    def size(self) -> int:
+        return len(self.values)
+
+    @property
+    def is_member(self) -> Flags:
+        """Which items belong to set columns."""
+        return np.array([column.is_set for column in self.columns], bool)[self.item_columns]
+
+    def items_of(self, position: int) -> Ints:
+        return np.flatnonzero(self.item_columns == position)
+
+    def labelled(self, sets: Itemsets) -> pa.Array:
+        """Each set as a list of `column=value`, or of bare values if all there is is one set column."""
+        labels = self.values
+        if [column.is_set for column in self.columns] != [True]:
+            names = pa.array([column.name for column in self.columns]).take(self.item_columns)
+            labels = pc.binary_join_element_wise(names, self.values, "=")
+        return pa.ListArray.from_arrays(sets.starts, labels.take(sets.items))
+
+
+class Encoder:
+    """Turns batches into rows of items. Hole kind `i` is a null in column `i`; the globs' kinds follow."""
+
+    def __init__(self, vocabulary: Vocabulary, unknown: Mapping[Column, Iterable[str]]) -> None:
+        """`unknown` gives, for each set column that has a companion, all the globs in it."""
+        self.vocabulary = vocabulary
+        self._items = [vocabulary.items_of(position) for position in range(len(vocabulary.columns))]
+        self._values = [vocabulary.values.take(items) for items in self._items]
+        self._globs: dict[Column, tuple[pa.Array, Ints]] = {}
+        options = list(self._items)
+        for column, items, values in zip(vocabulary.columns, self._items, self._values, strict=True):
+            if column in unknown:
+                patterns = sorted(unknown[column])
+                self._globs[column] = pa.array(patterns, pa.string()), len(options) + np.arange(len(patterns))
+                options += [items[globs.matches(values, [pattern])] for pattern in patterns]
+        is_cell = np.zeros(len(options), bool)
+        is_cell[: len(self._items)] = [not column.is_set for column in vocabulary.columns]
+        self.kinds = HoleKinds(Itemsets.of(options), is_cell)
+
+    def encode(self, batch: pa.RecordBatch, keys: Words) -> Rows:
+        """A value outside the vocabulary is no item, and no hole either."""
+        observed, holes = [], []
+        for position, column in enumerate(self.vocabulary.columns):
+            cells = batch[column.name]
+            observed.append(_look_up(cells, self._values[position], self._items[position]))
+            nulls = np.flatnonzero(cells.is_null().to_numpy(zero_copy_only=False))
+            holes.append((nulls, np.full(len(nulls), position)))
+            if column in self._globs:
+                holes.append(_look_up(batch[column.companion], *self._globs[column]))
+        return Rows(_as_sets(observed, len(batch)), _as_sets(holes, len(batch)), keys)
+
+    def fill(self, batch: pa.RecordBatch, fills: Itemsets) -> tuple[pa.RecordBatch, pa.Array]:
+        """The batch with the filled items written in, and for each row the names of the changed columns."""
+        owners, changed = fills.owners, []
+        for position, column in enumerate(self.vocabulary.columns):
+            here = self.vocabulary.item_columns[fills.items] == position
+            cells, rows, values = batch[column.name], owners[here], self.vocabulary.values.take(fills.items[here])
+            if len(self._items[position]):
+                if column.is_set:
+                    filled = _with_members(cells, rows, values)
+                    rows = np.append(rows, np.flatnonzero(cells.is_null().to_numpy(zero_copy_only=False)))
+                else:
+                    is_filled = np.bincount(rows, minlength=len(cells)) > 0
+                    filled = pc.replace_with_mask(cells, pa.array(is_filled), values.cast(cells.type))
+                index = batch.schema.get_field_index(column.name)
+                batch = batch.set_column(index, batch.field(index), filled)
+            changed.append((rows, np.full(len(rows), position)))
+        positions = _as_sets(changed, len(batch))
+        names = pa.array([column.name for column in self.vocabulary.columns])
+        return batch, pa.ListArray.from_arrays(positions.starts, names.take(positions.items))
+
+
+def value_counts(cells: pa.Array) -> tuple[pa.Array, Ints]:
+    """The distinct values of a column, as text, and the number of rows that hold each."""
+    owners, codes, texts = _coded(cells)
+    return texts, Itemsets.from_pairs(owners, codes, len(cells)).item_counts(len(texts))
+
+
+def _coded(cells: pa.Array) -> tuple[Ints, Ints, pa.Array]:
+    """For each value in a column: its row, and its place among the distinct values' texts."""
+    owners = np.arange(len(cells))
+    if pa.types.is_list(cells.type):
+        owners = np.repeat(owners, cells.value_lengths().fill_null(0))
+        cells = cells.flatten()
+    encoded = cells.drop_null().dictionary_encode()
+    present = cells.is_valid().to_numpy(zero_copy_only=False)
+    return owners[present], encoded.indices.to_numpy(), encoded.dictionary.cast(pa.string())
+
+
+def _look_up(cells: pa.Array, values: pa.Array, numbers: Ints) -> tuple[Ints, Ints]:
+    owners, codes, texts = _coded(cells)
+    places = pc.index_in(texts, values).fill_null(-1).to_numpy()[codes]
+    return owners[places >= 0], numbers[places[places >= 0]]
+
+
+def _as_sets(pairs: Sequence[tuple[Ints, Ints]], size: int) -> Itemsets:
+    owners, items = zip(*pairs, strict=True)
+    return Itemsets.from_pairs(np.concatenate(owners), np.concatenate(items), size)
+
+
+def _with_members(sets: pa.Array, rows: Ints, values: pa.Array) -> pa.Array:
+    """Each list as it was, followed by its row's new values."""
+    owners = np.append(np.repeat(np.arange(len(sets)), sets.value_lengths().fill_null(0)), rows)
+    members = pa.concat_arrays([sets.flatten(), values.cast(sets.type.value_type)])
+    starts = starts_of(np.bincount(owners, minlength=len(sets)))
+    return pa.ListArray.from_arrays(starts, members.take(np.argsort(owners, kind="stable")), type=sets.type)

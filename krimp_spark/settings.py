@@ -1,0 +1,111 @@
+"""Every setting, its default and its bounds. `conf/settings.toml` explains them to users."""
+
+import math
+import re
+from datetime import datetime
+from fractions import Fraction
+from typing import Literal, Self
+
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, PositiveInt, field_validator, model_validator
+
+ASSET_EXTENSIONS = tuple(
+    """css js mjs map wasm webmanifest swf class
+    png jpg jpeg gif svg webp avif ico bmp xbm tif tiff cur woff woff2 ttf otf eot
+    mp3 wav au ogg m4a mp4 m4s m3u8 webm mpg mpeg mov avi flv""".split()  # noqa: SIM905
+)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class Gap(Section):
+    start: AwareDatetime
+    end: AwareDatetime
+    paths: tuple[str, ...] = ()
+
+    @field_validator("start", "end", mode="before")
+    @classmethod
+    def _is_a_time(cls, value: object) -> object:
+        if not isinstance(value, str | datetime):
+            raise ValueError("write a time with its offset, such as 2024-05-01T10:00:00Z")
+        return value
+
+    @model_validator(mode="after")
+    def _is_sound(self) -> Self:
+        if self.end <= self.start:
+            raise ValueError("a gap must end after it starts")
+        if not all(path.startswith(("/", "*")) for path in self.paths):
+            raise ValueError('each path must start with "/" or "*", as in "/shop/*"')
+        return self
+
+    @property
+    def whole_site(self) -> bool:
+        return not self.paths or "/*" in self.paths or "*" in self.paths
+
+
+class LogSettings(Section):
+    format: Literal["auto", "common", "combined"] = "auto"
+    idle_minutes: PositiveInt = 30
+    max_session_hours: PositiveInt = 12
+    site_hosts: tuple[str, ...] = ()
+    asset_extensions: tuple[str, ...] = ASSET_EXTENSIONS
+    ignore_paths: tuple[str, ...] = ("/robots.txt",)
+
+
+class TableSettings(Section):
+    id_column: str | None = None
+    categorical: tuple[str, ...] = ()
+    ignore: tuple[str, ...] = ()
+    encoding: Literal["utf-8", "iso-8859-1", "utf-16"] = "utf-8"
+
+
+class KrimpSettings(Section):
+    min_support: str | None = None
+    candidate_budget: PositiveInt = 300_000
+    candidate_limit: PositiveInt = 5_000_000
+    driver_rows: PositiveInt = 100_000
+    max_values: PositiveInt = 50_000
+
+    @field_validator("min_support", mode="before")
+    @classmethod
+    def _count_or_percent(cls, value: object) -> str | None:
+        if value is None:
+            return None
+        text = str(value).strip()
+        is_percent = re.fullmatch(r"\d*\.?\d+%", text) and 0 < Fraction(text[:-1]) <= 100
+        if not is_percent and not re.fullmatch(r"0*[1-9]\d*", text):
+            raise ValueError('give a number of rows, such as 50, or a share up to 100%, such as "0.5%"')
+        return text
+
+    def support_count(self, n_rows: int) -> int | None:
+        """The explicit support in rows. Exact arithmetic, because ceil(0.07 * 100) is 8."""
+        if self.min_support is None:
+            return None
+        if self.min_support.endswith("%"):
+            return max(1, math.ceil(Fraction(self.min_support[:-1]) * n_rows / 100))
+        return int(self.min_support)
+
+
+class ImputeSettings(Section):
+    method: Literal["sc", "kc", "km"] = "km"
+    model: str | None = None
+    max_iterations: PositiveInt = 8
+    max_values: PositiveInt = 5_000
+
+
+class SparkSettings(Section):
+    master: str | None = None
+    partitions: PositiveInt | None = None
+    verbose: bool = False
+    conf: dict[str, str | int | bool] = {}
+
+
+class Settings(Section):
+    seed: int = Field(0, ge=0, lt=2**63)
+    logs: LogSettings = LogSettings()
+    gaps: tuple[Gap, ...] = ()
+    table: TableSettings = TableSettings()
+    krimp: KrimpSettings = KrimpSettings()
+    impute: ImputeSettings = ImputeSettings()
+    spark: SparkSettings = SparkSettings()
