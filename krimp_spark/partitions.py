@@ -1,27 +1,31 @@
 """All that the algorithms know of distributed data: map over its blocks, and merge the results."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import reduce
-from typing import Generic, Protocol, TypeVar
+from typing import Generic, TypeVar
 
 Block = TypeVar("Block")
 Result = TypeVar("Result")
 
 
-class Partitions(Protocol[Block]):
+class Partitions(ABC, Generic[Block]):
     """Blocks of data, wherever they live. Whatever a function refers to is sent along with it.
 
     Blocks come in any size and order, so a merge must be associative and commutative.
     """
 
+    @abstractmethod
     def map(self, function: Callable[[Block], Result]) -> "Partitions[Result]":
         """Apply a function to each block, lazily."""
 
+    @abstractmethod
     def reduce(self, merge: Callable[[Block, Block], Block]) -> Block:
         """Merge all blocks into one, and bring it here. There must be at least one."""
 
+    @abstractmethod
     def regroup(
         self,
         split: Callable[[Block], Iterable[tuple[int, Result]]],
@@ -30,12 +34,13 @@ class Partitions(Protocol[Block]):
     ) -> "Partitions[tuple[int, Result]]":
         """Split blocks into pieces keyed 0 to `groups` - 1, and merge the pieces of each key."""
 
+    @abstractmethod
     def cached(self) -> AbstractContextManager["Partitions[Block]"]:
         """Keep the blocks at hand, for several passes."""
 
 
 @dataclass(frozen=True)
-class LocalPartitions(Generic[Block]):
+class LocalPartitions(Partitions[Block]):
     """Partitions as a plain list, for work without a JVM."""
 
     blocks: list[Block]

@@ -13,7 +13,7 @@ _seconds: ContextVar[dict[str, float] | None] = ContextVar("seconds", default=No
 
 @contextmanager
 def timing() -> Iterator[dict[str, float]]:
-    """Collect the wall time of each stage that runs inside, and their `total` on leaving."""
+    """Collect the wall time of each stage that runs inside, and their `total`. Timings may nest."""
     seconds: dict[str, float] = {}
     token = _seconds.set(seconds)
     try:
@@ -21,6 +21,9 @@ def timing() -> Iterator[dict[str, float]]:
             yield seconds
     finally:
         _seconds.reset(token)
+    for name, elapsed in seconds.items():
+        if name != "total":
+            _add(name, elapsed)
 
 
 @contextmanager
@@ -30,5 +33,9 @@ def stage(name: str, doing: str = "") -> Iterator[None]:
         log.debug(doing)
     started = time.perf_counter()
     yield
+    _add(name, time.perf_counter() - started)
+
+
+def _add(name: str, elapsed: float) -> None:
     if (seconds := _seconds.get()) is not None:
-        seconds[name] = round(seconds.get(name, 0.0) + time.perf_counter() - started, 3)
+        seconds[name] = round(seconds.get(name, 0.0) + elapsed, 3)

@@ -6,7 +6,15 @@ from datetime import datetime
 from fractions import Fraction
 from typing import Literal, Self
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, PositiveInt, field_validator, model_validator
+from pydantic import (
+    AwareDatetime,
+    BaseModel,
+    ConfigDict,
+    Field,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 ASSET_EXTENSIONS = tuple(
     """css js mjs map wasm webmanifest swf class
@@ -57,7 +65,6 @@ class TableSettings(Section):
     id_column: str | None = None
     categorical: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
-    encoding: Literal["utf-8", "iso-8859-1", "utf-16"] = "utf-8"
 
 
 class KrimpSettings(Section):
@@ -90,7 +97,7 @@ class KrimpSettings(Section):
 class ImputeSettings(Section):
     method: Literal["sc", "kc", "km"] = "km"
     model: str | None = None
-    max_iterations: PositiveInt = 8
+    max_iterations: int = Field(8, ge=2)
     max_values: PositiveInt = 5_000
 
 

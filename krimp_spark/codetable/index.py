@@ -66,7 +66,13 @@ def cover_index(rows: Itemsets, n_items: int) -> CoverIndex:
     free[1:] = free[_PRESENT]
     spans = np.zeros((rows.size, 3), np.int64)
     index = CoverIndex(
-        rows, holders, free, np.ones(len(rows.items), np.int32), np.empty(0, np.uint64), spans, np.zeros(1, np.int64)
+        rows,
+        holders,
+        free,
+        np.ones(len(rows.items), np.int32),
+        np.empty(0, np.uint64),
+        spans,
+        np.zeros(1, np.int64),
     )
     return with_more_room(index)
 
@@ -203,7 +209,14 @@ def _intersect(one: Words, other: Words, both: Words) -> bool:
 
 @step
 def _cover_both_ways(
-    index: CoverIndex, trial: Trial, masks: RowMasks, row: int, words: int, key: np.uint64, sign: int, n_touched: int
+    index: CoverIndex,
+    trial: Trial,
+    masks: RowMasks,
+    row: int,
+    words: int,
+    key: np.uint64,
+    sign: int,
+    n_touched: int,
 ) -> int:
     """Cover a row with and without the flagged pattern, and record where the two covers differ."""
     if _locate(index, trial, row, words, masks.pattern) != _length(key):

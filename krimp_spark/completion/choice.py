@@ -10,7 +10,16 @@ from typing import NamedTuple
 import numpy as np
 
 from krimp_spark.arrays import Floats, Ints
-from krimp_spark.codetable.cover import BIT, Coder, completes_pattern, move_to, new_coder, put, remove, row_length
+from krimp_spark.codetable.cover import (
+    BIT,
+    Coder,
+    completes_pattern,
+    move_to,
+    new_coder,
+    put,
+    remove,
+    row_length,
+)
 from krimp_spark.codetable.table import CodeTable
 from krimp_spark.itemsets.rows import HoleKinds, Rows
 from krimp_spark.itemsets.sets import Itemsets
@@ -48,7 +57,9 @@ class Completer(NamedTuple):
         coder = new_coder(self.table, self.offsets)
         slots = _new_slots(coder, self.kinds)
         keys = derive(rows.keys, self.stream)
-        owners, items = _complete(coder, slots, self.kinds, rows._replace(keys=keys), incomplete[order], run_starts, self.shortest)
+        owners, items = _complete(
+            coder, slots, self.kinds, rows._replace(keys=keys), incomplete[order], run_starts, self.shortest
+        )
         return Itemsets.from_pairs(owners, items, rows.size), slots.expected
 
 

@@ -1,5 +1,6 @@
 """SC, KC and KM: figures 1 to 3 of Vreeken and Siebes, "Krimp Minimisation for Missing Data Estimation"."""
 
+import math
 from typing import NamedTuple
 
 from krimp_spark.codetable.krimp import Compression, compress
@@ -12,7 +13,7 @@ from krimp_spark.progress import log, stage
 from krimp_spark.settings import KrimpSettings
 
 LEAST_COMPLETE_ROWS = 20
-_SETTLING_ITERATIONS = 2
+_PATIENCE = 2
 _LEAST_GAIN = 0.001
 
 
@@ -22,7 +23,9 @@ class Fit(NamedTuple):
     sizes: list[float]  # KM's total size in each iteration
 
 
-def from_complete_rows(blocks: Partitions[Rows], start: Completer, rehearsal: Rehearsal, settings: KrimpSettings) -> Fit:
+def from_complete_rows(
+    blocks: Partitions[Rows], start: Completer, rehearsal: Rehearsal, settings: KrimpSettings
+) -> Fit:
     """SC if `start` takes the shortest completion, and otherwise KC."""
     complete = blocks.map(lambda rows: rows.take(~start.kinds.incomplete(rows)))
     n_complete = complete.map(lambda rows: rows.size).reduce(int.__add__)
@@ -36,33 +39,35 @@ def from_complete_rows(blocks: Partitions[Rows], start: Completer, rehearsal: Re
 
 
 def krimp_minimisation(
-    blocks: Partitions[Rows], start: Completer, rehearsal: Rehearsal, settings: KrimpSettings, max_iterations: int
+    blocks: Partitions[Rows],
+    start: Completer,
+    rehearsal: Rehearsal,
+    settings: KrimpSettings,
+    max_iterations: int,
 ) -> Fit:
     """Compress and redraw in turn while the total size shrinks, and keep the smallest completion.
 
-    The random start is so noisy that it forces a high support. So a support from the candidate budget is
-    chosen anew until the second iteration, and only the sizes from there on are compared.
+    The random start is never a result, and its noise forces a high support. So a support from the candidate
+    budget is fixed at the second iteration, and sizes are compared from there on. Krimp is greedy and its
+    sizes wobble, so unlike the paper this stops only after two iterations without a gain.
     """
-    completer, sizes = calibrated(start, rehearsal), []
-    best: Fit | None = None
+    completer = calibrated(start, rehearsal)
+    fits: list[Fit] = []
+    sizes: list[float] = []
     for iteration in range(1, max_iterations + 1):
+        if fits:
+            table = fits[-1].compression.table
+            completer = calibrated(completer._replace(table=table, stream=iteration), rehearsal)
         with blocks.map(completer.completed).cached() as completed:
             compression = compress(completed, start.table.n_items, settings, adjust=False)
+        fits.append(Fit(completer, compression, sizes))
         sizes.append(compression.table.total_bits())
         log.info(f"KM iteration {iteration}: {sizes[-1]:,.0f} bits at support {compression.min_support:,}")
-
-        size_to_beat = float("inf")
-        if best and best.compression.min_support == compression.min_support:
-            size_to_beat = best.compression.table.total_bits()
-        if sizes[-1] < size_to_beat:
-            best = Fit(completer, compression, sizes)
-        if sizes[-1] >= size_to_beat * (1 - _LEAST_GAIN) or iteration == max_iterations:
-            break
-        if iteration == _SETTLING_ITERATIONS:
+        if iteration == 2:
             settings = settings.model_copy(update={"min_support": str(compression.min_support)})
-        completer = calibrated(completer._replace(table=compression.table, stream=iteration), rehearsal)
-    assert best
-    return best
+        if min(sizes[-_PATIENCE:]) >= (1 - _LEAST_GAIN) * min(sizes[1:-_PATIENCE], default=math.inf):
+            break
+    return min(fits[1:], key=lambda fit: fit.compression.table.total_bits())
 
 
 def calibrated(completer: Completer, rehearsal: Rehearsal) -> Completer:

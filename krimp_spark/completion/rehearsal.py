@@ -45,7 +45,9 @@ def rehearsal(known: Rows, gaps: Sample, kinds: HoleKinds, is_member: Flags) -> 
     shape_of_row = lots[derive(known.keys, len(lots)) % np.uint64(len(lots))]
     unknown = _options(shapes, kinds)
     observed = known.observed
-    is_hidden = np.isin(shape_of_row[observed.owners] * n_items + observed.items, unknown.owners * n_items + unknown.items)
+    is_hidden = np.isin(
+        shape_of_row[observed.owners] * n_items + observed.items, unknown.owners * n_items + unknown.items
+    )
     shown, hidden = observed.keep_entries(~is_hidden), observed.keep_entries(is_hidden)
 
     # A session whose pages all lie in a gap leaves no row. Where no row in a gap is empty, none here may be.

@@ -171,9 +171,7 @@ def _find_growable(forest: Forest, space: Workspace, first: int, end: int, item:
 
 
 @step
-def _grow_tree(
-    forest: Forest, space: Workspace, first: int, end: int, item: int, closed_set: int, depth: int
-) -> int:
+def _grow_tree(forest: Forest, space: Workspace, first: int, end: int, item: int, closed_set: int, depth: int) -> int:
     """Build a base's conditional tree from the leaves up, and stack each item's nodes as a new base."""
     for node in range(first, end):
         _wait_for_parent(forest, space, node, item)

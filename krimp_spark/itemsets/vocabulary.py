@@ -81,6 +81,10 @@ class Encoder:
         is_cell[: len(self._items)] = [not column.is_set for column in vocabulary.columns]
         self.kinds = HoleKinds(Itemsets.of(options), is_cell)
 
+    def glob(self, kind: int) -> str:
+        patterns = [pattern for patterns, _ in self._globs.values() for pattern in patterns.to_pylist()]
+        return patterns[kind - len(self._items)]
+
     def encode(self, batch: pa.RecordBatch, keys: Words) -> Rows:
         """A value outside the vocabulary is no item, and no hole either."""
         observed, holes = [], []
@@ -98,7 +102,11 @@ class Encoder:
         owners, changed = fills.owners, []
         for position, column in enumerate(self.vocabulary.columns):
             here = self.vocabulary.item_columns[fills.items] == position
-            cells, rows, values = batch[column.name], owners[here], self.vocabulary.values.take(fills.items[here])
+            cells, rows, values = (
+                batch[column.name],
+                owners[here],
+                self.vocabulary.values.take(fills.items[here]),
+            )
             if len(self._items[position]):
                 if column.is_set:
                     filled = _with_members(cells, rows, values)

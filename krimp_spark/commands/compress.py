@@ -1,0 +1,18 @@
+"""`compress`: a table in; its code table out."""
+
+from collections.abc import Sequence
+
+from krimp_spark.commands.outcome import Outcome
+from krimp_spark.commands.reporting import compression_line, compression_metrics, encoding_notes
+from krimp_spark.engine.files import Location
+from krimp_spark.engine.models import save_model
+from krimp_spark.engine.tables import read_table
+from krimp_spark.frames.patterns import code_table
+from krimp_spark.settings import Settings
+
+
+def compress(sources: Sequence[str], folder: Location, settings: Settings) -> Outcome:
+    model, encoding = code_table(read_table(folder.spark, sources[0], settings), settings)
+    save_model(model, folder / "model")
+    metrics = compression_metrics(model.compression)
+    return Outcome([compression_line(model.compression)], encoding_notes(encoding), metrics=metrics)

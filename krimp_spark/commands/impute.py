@@ -1,0 +1,68 @@
+"""`impute`: a table with holes in; the completed table and its model out."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from krimp_spark.commands.outcome import Outcome
+from krimp_spark.commands.reporting import compression_line, compression_metrics, encoding_notes
+from krimp_spark.engine.files import Location
+from krimp_spark.engine.models import load_model, save_model
+from krimp_spark.engine.tables import read_table
+from krimp_spark.frames import imputation as frames
+from krimp_spark.progress import stage
+from krimp_spark.settings import Settings
+
+_MOST_COLUMNS_LISTED = 12
+
+
+def impute(sources: Sequence[str], folder: Location, settings: Settings) -> Outcome:
+    spark = folder.spark
+    model = load_model(Location.of(spark, settings.impute.model)) if settings.impute.model else None
+    result = frames.impute(read_table(spark, sources[0], settings), settings, model)
+    plan = result.plan
+    with stage("fill", "Filling and writing the rows"):
+        result.data.write.parquet((folder / "data").uri)
+    save_model(plan.model, folder / "model")
+
+    filled = {name: count for name, count in result.filled.items() if count}
+    n_rows = plan.survey.gaps.population + plan.survey.others.population
+    counts = {"rows": n_rows, "filled": sum(filled.values()), "filled_by_column": filled}
+    metrics = compression_metrics(plan.model.compression) | {"km_bits": [round(size, 2) for size in plan.sizes]}
+    listed = ", ".join(f"{name} {count:,}" for name, count in filled.items())
+    columns = listed if len(filled) <= _MOST_COLUMNS_LISTED else f"{len(filled)} columns"
+    summary = [
+        compression_line(plan.model.compression),
+        f"Filled {counts['filled']:,} values in a table of {n_rows:,} rows{f' ({columns})' if filled else ''}.",
+    ]
+    if plan.vanished:
+        metrics["vanished_members"] = round(plan.vanished)
+        summary.append(
+            f"About {plan.vanished:,.0f} more were lost with rows that lay wholly inside a gap. "
+            "Such rows are not invented."
+        )
+    notes = list(_unseen_notes(result)) if model else encoding_notes(result.encoding)
+    return Outcome(summary, [*_unfilled_notes(result), *notes], counts, metrics)
+
+
+def _unfilled_notes(result: frames.Imputation) -> Iterator[str]:
+    plan, encoder = result.plan, result.encoding.encoder
+    names = [name for name, _ in encoder.vocabulary.columns]
+    hopeless = np.flatnonzero((encoder.kinds.options.lengths == 0) & (plan.survey.holes > 0)).tolist()
+    if empty := [names[kind] for kind in hopeless if kind < len(names)]:
+        yield f"Left null, because there is no observed value to learn from: {', '.join(empty)}."
+    if globs := [encoder.glob(kind) for kind in hopeless if kind >= len(names)]:
+        yield f"Not filled, because no known member matches: {', '.join(globs[:_MOST_COLUMNS_LISTED])}."
+    for column, telling in plan.told_apart.items():
+        yield (
+            f"{names[column]} is left null: the rows that lack it are told from those that have it by "
+            f"{names[telling]}, so none is comparable. To fill it anyway, put {names[telling]} in table.ignore."
+        )
+
+
+def _unseen_notes(result: frames.Imputation) -> Iterator[str]:
+    vocabulary = result.plan.model.vocabulary
+    for position, (name, _) in enumerate(vocabulary.columns):
+        n_observed = result.encoding.profiles[name].n_observed
+        if n_unseen := n_observed - result.plan.survey.supports[vocabulary.items_of(position)].sum():
+            yield f"{n_unseen / n_observed:.1%} of the values of {name} are new to the model. They are kept."

@@ -1,0 +1,78 @@
+"""The Spark session: embedded and quiet, unless --master or spark-submit says otherwise."""
+
+import logging
+import os
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+
+from pyspark import SparkConf, SparkContext
+from pyspark.sql import SparkSession
+
+from krimp_spark.errors import InputError
+from krimp_spark.settings import SparkSettings
+
+_DEFAULTS = {
+    "spark.ui.showConsoleProgress": "false",
+    "spark.sql.execution.arrow.maxRecordsPerBatch": "50000",
+    "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
+    "spark.sql.session.timeZone": "UTC",
+}
+_LOCAL_DEFAULTS = {
+    "spark.driver.memory": "4g",
+    "spark.driver.host": "127.0.0.1",
+    "spark.driver.bindAddress": "127.0.0.1",
+    "spark.ui.enabled": "false",
+    "spark.sql.shuffle.partitions": str(4 * (os.cpu_count() or 1)),
+}
+
+
+def start_spark(name: str, settings: SparkSettings) -> SparkSession:
+    """Join the session that is running, if there is one."""
+    if running := SparkSession.getActiveSession():
+        return running
+    if "PYSPARK_GATEWAY_PORT" in os.environ:  # spark-submit has started the JVM, and its options stand
+        SparkContext._ensure_initialized()
+        conf = SparkConf()
+    else:
+        if not shutil.which("java") and "JAVA_HOME" not in os.environ:
+            raise InputError("Spark needs Java 17 or 21, and none was found. Install it, or set JAVA_HOME.")
+        conf = SparkConf(loadDefaults=False).setMaster("local[*]")
+    if settings.master:
+        conf.setMaster(settings.master)
+    is_local = conf.get("spark.master", "").startswith("local")
+    if is_local:  # workers would otherwise start the python3 on PATH
+        os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    for key, value in (_DEFAULTS | _LOCAL_DEFAULTS if is_local else _DEFAULTS).items():
+        conf.setIfMissing(key, value)
+    if not settings.verbose:
+        conf.setIfMissing("spark.log.level", "OFF")
+        for context in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
+            logging.getLogger(context).disabled = True
+    for key, setting in settings.conf.items():
+        conf.set(key, str(setting))
+
+    with nullcontext() if settings.verbose else _stderr_set_aside():
+        return SparkSession.builder.appName(f"krimp-spark {name}").config(conf=conf).getOrCreate()
+
+
+@contextmanager
+def _stderr_set_aside() -> Iterator[None]:
+    """The JVM inherits our stderr, and writes to it before any logging can be configured."""
+    ours = os.dup(2)
+    with tempfile.TemporaryFile() as aside:
+        os.dup2(aside.fileno(), 2)
+        try:
+            yield
+        except Exception as error:
+            aside.seek(0)
+            said = aside.read().decode(errors="replace") + str(error)
+            causes = re.findall(r"^\S*(?:Exception|Error)\S*: .*|^.*No such file.*", said, re.MULTILINE)
+            cause = (causes or said.strip().splitlines())[0]
+            raise InputError(f"Spark did not start: {cause}\nCheck --master and Java; --verbose shows more.") from None
+        finally:
+            os.dup2(ours, 2)
+            os.close(ours)

@@ -1,0 +1,74 @@
+"""Completing a table's categorical and set columns."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql import types as T
+
+from krimp_spark.arrays import Ints
+from krimp_spark.completion.model import Model, Plan, fit, reuse
+from krimp_spark.engine.tables import Table
+from krimp_spark.errors import InputError
+from krimp_spark.frames.encoding import (
+    Encoding,
+    encode_batch,
+    encoded,
+    encoding_with,
+    keyed_batches,
+    learn_encoding,
+)
+from krimp_spark.itemsets.rows import Rows
+from krimp_spark.partitions import Partitions
+from krimp_spark.progress import stage
+from krimp_spark.settings import Settings
+
+IMPUTED = "imputed"
+
+
+class Imputation(NamedTuple):
+    data: DataFrame
+    plan: Plan
+    encoding: Encoding
+    filled: dict[str, int]  # by column: cells, or set members
+
+
+def impute(table: Table, settings: Settings, model: Model | None = None) -> Imputation:
+    """Fit a model unless one is given. The rows are filled when `data` is evaluated, alike every time."""
+    if IMPUTED in map(str.lower, table.frame.columns):
+        raise InputError(
+            f"The table already has a column '{IMPUTED}'. Give the table as it was before imputing, "
+            "or rename that column."
+        )
+    if model:
+        encoding = encoding_with(model.vocabulary, table.frame)
+    else:
+        encoding = learn_encoding(table, settings.table, settings.impute.max_values)
+    encoder, seed = encoding.encoder, settings.seed
+    with encoded(table, encoding, seed).cached() as blocks:
+        plan = reuse(blocks, encoder, model) if model else fit(blocks, encoder, settings)
+        filled = _count_fills(blocks, plan)
+    completer = plan.completer
+
+    def complete(batch: pa.RecordBatch) -> pa.RecordBatch:
+        completed, changed = encoder.fill(batch, completer.fills(encode_batch(batch, encoder, seed)))
+        return completed.set_column(completed.num_columns - 1, IMPUTED, changed)
+
+    schema = T.StructType([*table.frame.schema.fields, T.StructField(IMPUTED, T.ArrayType(T.StringType()))])
+    data = keyed_batches(table, table.frame.columns).map(complete).to_frame(schema)
+    names = [name for name, _ in encoder.vocabulary.columns]
+    return Imputation(data, plan, encoding, dict(zip(names, filled.tolist(), strict=True)))
+
+
+def _count_fills(blocks: Partitions[Rows], plan: Plan) -> Ints:
+    """Every cell with options gets a value. How many members come back is known only by filling them."""
+    completer, vocabulary = plan.completer, plan.model.vocabulary
+    kinds, n_columns = completer.kinds, len(vocabulary.columns)
+    filled = (plan.survey.holes * kinds.is_cell * (kinds.options.lengths > 0))[:n_columns]
+    if not plan.survey.gaps.population:
+        return filled
+    with stage("count", "Counting restored members"):
+        fills = blocks.map(lambda rows: completer.fills(rows.take(kinds.with_unknown_members(rows))))
+        restored = fills.map(lambda items: items.item_counts(vocabulary.size)).reduce(np.add)
+    return filled + np.bincount(vocabulary.item_columns, restored * vocabulary.is_member, n_columns).astype(int)
