@@ -12,7 +12,7 @@ Bytes = NDArray[np.uint8]
 Words = NDArray[np.uint64]
 
 
-def starts_of(lengths: Ints) -> Ints:
+def starts_of(lengths: Ints | Flags) -> Ints:
     """Where each of some consecutive runs starts, and then where the last one ends."""
     starts = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=starts[1:])

@@ -97,7 +97,7 @@ class KrimpSettings(Section):
 class ImputeSettings(Section):
     method: Literal["sc", "kc", "km"] = "km"
     model: str | None = None
-    max_iterations: int = Field(8, ge=2)
+    max_iterations: int = Field(default=8, ge=2)
     max_values: PositiveInt = 5_000
 
 
@@ -109,7 +109,7 @@ class SparkSettings(Section):
 
 
 class Settings(Section):
-    seed: int = Field(0, ge=0, lt=2**63)
+    seed: int = Field(default=0, ge=0, lt=2**63)
     logs: LogSettings = LogSettings()
     gaps: tuple[Gap, ...] = ()
     table: TableSettings = TableSettings()

@@ -132,3 +132,11 @@ def row_length(coder: Coder) -> int:
                 coder.pattern_used_in[pattern] = cover
                 length -= coder.saving[pattern]
     return length
+
+
+@step
+def length_with(coder: Coder, item: int) -> int:
+    put(coder, item)
+    length = row_length(coder)
+    remove(coder, item)
+    return length

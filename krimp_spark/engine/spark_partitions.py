@@ -82,7 +82,7 @@ class SparkPartitions(Partitions[Block]):
     def to_frame(self: "SparkPartitions[pa.RecordBatch]", schema: StructType | str) -> DataFrame:
         """Columns are bound by position."""
         read = self.read
-        return self.source.mapInArrow(lambda batches: iter(read(batches)), schema)  # type: ignore[arg-type]
+        return self.source.mapInArrow(lambda batches: iter(read(batches)), schema)
 
     def _stored(self: "SparkPartitions[tuple[int, Any]]") -> DataFrame:
         def as_row(keyed: tuple[int, Any]) -> pa.RecordBatch:

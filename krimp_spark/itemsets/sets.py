@@ -139,10 +139,10 @@ def _group(owners: Ints, items: Ints, size: int) -> tuple[Ints, Ints]:
         by_item[cursors[items[pair]]] = pair
         cursors[items[pair]] += 1
     grouped, ends = np.empty(len(items), np.int32), starts.copy()
-    for pair in by_item:
-        owner = owners[pair]
-        if ends[owner] == starts[owner] or grouped[ends[owner] - 1] != items[pair]:
-            grouped[ends[owner]] = items[pair]
+    for pair in range(len(items)):
+        owner, item = int(owners[by_item[pair]]), items[by_item[pair]]
+        if ends[owner] == starts[owner] or grouped[ends[owner] - 1] != item:
+            grouped[ends[owner]] = item
             ends[owner] += 1
 
     written = 0

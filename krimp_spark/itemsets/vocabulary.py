@@ -87,7 +87,8 @@ class Encoder:
 
     def encode(self, batch: pa.RecordBatch, keys: Words) -> Rows:
         """A value outside the vocabulary is no item, and no hole either."""
-        observed, holes = [], []
+        observed: list[tuple[Ints, Ints]] = []
+        holes: list[tuple[Ints, Ints]] = []
         for position, column in enumerate(self.vocabulary.columns):
             cells = batch[column.name]
             observed.append(_look_up(cells, self._values[position], self._items[position]))

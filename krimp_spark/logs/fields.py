@@ -31,7 +31,7 @@ def has_at(data: Bytes, position: int, end: int, text: Bytes) -> bool:
 def number(data: Bytes, start: int, end: int) -> int:
     value = 0
     for position in range(start, end):
-        value = 10 * value + np.int64(data[position]) - _ZERO
+        value = 10 * value + int(np.int64(data[position])) - _ZERO
     return value
 
 

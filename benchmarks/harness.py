@@ -1,0 +1,56 @@
+"""What the benchmarks share: running the command line, and printing tables."""
+
+import argparse
+import json
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+PROJECT = Path(__file__).parents[1]
+PROGRAMS = Path(sys.executable).parent
+
+
+class Run(NamedTuple):
+    manifest: dict
+    wall_seconds: float
+    driver_megabytes: float  # the peak of the driver's Python process
+    all_megabytes: float  # with the JVM and the workers
+
+
+def arguments(description: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("data", type=Path, help="the data folder that docs/benchmarks.md describes")
+    return parser
+
+
+def krimp_spark(command: str, *options: object, output: Path, submit: bool = False) -> Run:
+    program = (
+        [PROGRAMS / "spark-submit", PROJECT / f"jobs/{command}.py"] if submit else [PROGRAMS / "krimp-spark", command]
+    )
+    words = [str(word) for word in (*program, *options, "--output", output)]
+    started, driver_peak, all_peak = time.perf_counter(), 0, 0
+    with open(f"{output}.printed", "w") as log:
+        process = psutil.Popen(words, stdout=log, stderr=subprocess.STDOUT)
+        while process.poll() is None:
+            with suppress(psutil.Error):
+                driver_peak = max(driver_peak, process.memory_info().rss)
+                all_peak = max(all_peak, sum(each.memory_info().rss for each in (process, *process.children(True))))
+            time.sleep(0.1)
+    if process.returncode:
+        sys.exit(Path(f"{output}.printed").read_text())
+    manifest = json.loads((output / "manifest.json").read_text())
+    return Run(manifest, time.perf_counter() - started, driver_peak / 1e6, all_peak / 1e6)
+
+
+def header(*titles: str) -> None:
+    row(*titles)
+    row(*["---"] * len(titles))
+
+
+def row(*cells: object) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
