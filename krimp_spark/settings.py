@@ -72,6 +72,7 @@ class KrimpSettings(Section):
     candidate_budget: PositiveInt = 300_000
     candidate_limit: PositiveInt = 5_000_000
     driver_rows: PositiveInt = 100_000
+    sample_rows: PositiveInt = 30_000
     max_values: PositiveInt = 50_000
 
     @field_validator("min_support", mode="before")

@@ -29,6 +29,7 @@ from krimp_spark.kernel import kernel
 from krimp_spark.partitions import Partitions
 
 ROUNDS = 3
+PROPOSALS = 2_000
 
 
 class Effects(NamedTuple):

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from krimp_spark.codetable.adjustment import adjusted, recounted
+from krimp_spark.codetable.adjustment import PROPOSALS, adjusted, recounted
 from krimp_spark.codetable.selection import select
 from krimp_spark.codetable.table import CodeTable
 from krimp_spark.itemsets.candidates import mine_digest
@@ -19,21 +19,24 @@ class Compression(NamedTuple):
     exact: bool
 
 
-def compress(blocks: Partitions[Rows], n_items: int, settings: KrimpSettings, adjust: bool = True) -> Compression:
-    """Compress the observed items. Without `adjust`, a sampled table is only recounted on all rows."""
+def compress(blocks: Partitions[Rows], n_items: int, settings: KrimpSettings, quickly: bool = False) -> Compression:
+    """Compress the observed items.
+
+    `quickly` is for imputers. It selects on no more rows than the sample's, and only recounts the usages.
+    """
+    budget = min(settings.driver_rows, settings.sample_rows) if quickly else settings.driver_rows
     with stage("gather", "Gathering rows"):
-        digest = Digest.gather(blocks, settings.driver_rows)
+        digest = Digest.gather(blocks, budget, settings.sample_rows)
     transactions, closed, min_support = mine_digest(digest, settings)
     with stage("select", f"Selecting a code table from {closed.size:,} candidates"):
-        table = select(transactions, closed, n_items)
+        selection = select(transactions, closed, n_items)
+    table = selection.table
     if not digest.exact:
         observed = blocks.map(lambda rows: rows.observed)
         with stage("cover", "Covering all rows"):
             table = recounted(observed, table)
-        if adjust:
+        if not quickly:
             with stage("adjust", "Adjusting the code table to all rows"):
-                # More rows pay for more patterns. Propose those that the sample would buy at full weight.
-                weight = -(-digest.n_rows // digest.sample.rows.size)
-                proposed = select(transactions._replace(counts=transactions.counts * weight), closed, n_items)
-                table = adjusted(observed, table, proposed.patterns)
+                proposals = selection.near_misses(digest.n_rows / digest.sample.rows.size, PROPOSALS)
+                table = adjusted(observed, table, proposals)
     return Compression(table, min_support, closed.size, digest.exact)

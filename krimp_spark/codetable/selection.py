@@ -39,17 +39,32 @@ class Ledger(NamedTuple):
     totals: Ints  # the sum of the usages, the elements in use, and the elements ever accepted
 
 
-def select(rows: Itemsets, candidates: Itemsets, n_items: int) -> CodeTable:
+class Selection(NamedTuple):
+    table: CodeTable
+    candidates: Itemsets
+    covers: CoverIndex
+    trial: Trial
+    ledger: Ledger
+
+    def near_misses(self, weight: float, count: int) -> Itemsets:
+        """The rejected candidates that would save the most if there were `weight` times as many rows."""
+        spelling = self.candidates.sum_over_items(self.ledger.standard_length)
+        growth = weight * _growth_unspelt(self.covers, self.trial, self.ledger, self.candidates) + spelling
+        best = np.argsort(growth, kind="stable")[:count]
+        return self.candidates.take(best[growth[best] < 0])
+
+
+def select(rows: Itemsets, candidates: Itemsets, n_items: int) -> Selection:
     """The code table that Krimp picks for counted rows, from candidates counted by support.
 
     A candidate is accepted if the total size strictly shrinks. A pattern is pruned unless that grows it.
     """
     standard = CodeTable.standard(rows.item_counts(n_items))
     candidates = in_candidate_order(candidates)
-    n_elements = n_items + candidates.size
+    n_elements = n_items + candidates.size + 1
     ledger = Ledger(
-        np.pad(standard.usage, (0, candidates.size)),
-        np.pad(standard.standard_lengths(), (0, candidates.size)),
+        np.pad(standard.usage, (0, n_elements - n_items)),
+        np.pad(standard.standard_lengths(), (0, n_elements - n_items)),
         np.zeros(n_elements, np.int64),
         np.zeros(n_elements, bool),
         np.zeros(n_elements, bool),
@@ -63,7 +78,8 @@ def select(rows: Itemsets, candidates: Itemsets, n_items: int) -> CodeTable:
 
     chosen = ledger.in_table & (ledger.usage > 0)
     patterns = candidates.take(ledger.candidate[chosen])._replace(counts=ledger.usage[chosen])
-    return CodeTable(in_cover_order(patterns), ledger.usage[:n_items].copy())
+    table = CodeTable(in_cover_order(patterns), ledger.usage[:n_items].copy())
+    return Selection(table, candidates, index, trial, ledger)
 
 
 def in_candidate_order(candidates: Itemsets) -> Itemsets:
@@ -96,6 +112,19 @@ def _judge(index: CoverIndex, trial: Trial, ledger: Ledger, candidates: Itemsets
             forget(trial, n_touched)
             return candidate
     return len(candidates.counts)
+
+
+@kernel
+def _growth_unspelt(index: CoverIndex, trial: Trial, ledger: Ledger, candidates: Itemsets) -> Floats:
+    """What each candidate would add to the total, were it free to spell out."""
+    growth, element = np.zeros(len(candidates.counts)), ledger.totals[2]
+    ledger.standard_length[element] = 0.0
+    for candidate in range(len(growth)):
+        items = candidates.items[candidates.starts[candidate] : candidates.starts[candidate + 1]]
+        n_touched = try_change(index, trial, items, element, ADD)
+        growth[candidate] = _growth(ledger, trial, n_touched)
+        forget(trial, n_touched)
+    return growth
 
 
 @step

@@ -34,7 +34,7 @@ def from_complete_rows(
             f"SC and KC learn from complete rows, and need at least {LEAST_COMPLETE_ROWS}; this table has "
             f"{n_complete}. Use --method km, which needs none."
         )
-    compression = compress(complete, start.table.n_items, settings, adjust=False)
+    compression = compress(complete, start.table.n_items, settings, quickly=True)
     return Fit(calibrated(start._replace(table=compression.table), rehearsal), compression, [])
 
 
@@ -59,7 +59,7 @@ def krimp_minimisation(
             table = fits[-1].compression.table
             completer = calibrated(completer._replace(table=table, stream=iteration), rehearsal)
         with blocks.map(completer.completed).cached() as completed:
-            compression = compress(completed, start.table.n_items, settings, adjust=False)
+            compression = compress(completed, start.table.n_items, settings, quickly=True)
         fits.append(Fit(completer, compression, sizes))
         sizes.append(compression.table.total_bits())
         log.info(f"KM iteration {iteration}: {sizes[-1]:,.0f} bits at support {compression.min_support:,}")

@@ -44,16 +44,16 @@ def fit(blocks: Partitions[Rows], encoder: Encoder, settings: Settings) -> Plan:
     survey = _survey(blocks, encoder)
     apart = told_apart(survey.everything.rows, vocabulary)
     kinds = encoder.kinds.without(np.array(list(apart), int))
-    rehearsed = rehearsal(survey.known, survey.gaps, kinds, vocabulary.is_member)
+    rehearsed = rehearsal(survey.known(kinds), survey.gaps, kinds, vocabulary.is_member)
     start = Completer(CodeTable.standard(survey.supports), np.zeros(vocabulary.size), kinds, method == "sc", 0)
 
     if not survey.holes[kinds.options.lengths > 0].any():
-        fitted = Fit(start, compress(blocks, vocabulary.size, settings.krimp, adjust=False), [])
+        fitted = Fit(start, compress(blocks, vocabulary.size, settings.krimp, quickly=True), [])
     elif method == "km":
         fitted = krimp_minimisation(blocks, start, rehearsed, settings.krimp, settings.impute.max_iterations)
     else:
         fitted = from_complete_rows(blocks, start, rehearsed, settings.krimp)
-    model = model_of(vocabulary, fitted.compression, survey, start.shortest)
+    model = model_of(vocabulary, fitted.compression, survey.known(kinds), start.shortest)
     return Plan(model, fitted.completer, survey, apart, rehearsed.vanished, fitted.sizes)
 
 
@@ -68,9 +68,8 @@ def reuse(blocks: Partitions[Rows], encoder: Encoder, model: Model) -> Plan:
     return Plan(model, calibrated(completer, rehearsed), survey, {}, rehearsed.vanished, [])
 
 
-def model_of(vocabulary: Vocabulary, compression: Compression, survey: Survey, shortest: bool = False) -> Model:
-    known = survey.known.observed if vocabulary.is_member.any() else Itemsets.of([])
-    return Model(vocabulary, compression, shortest, known)
+def model_of(vocabulary: Vocabulary, compression: Compression, known: Rows, shortest: bool = False) -> Model:
+    return Model(vocabulary, compression, shortest, known.observed if vocabulary.is_member.any() else Itemsets.of([]))
 
 
 def _survey(blocks: Partitions[Rows], encoder: Encoder) -> Survey:

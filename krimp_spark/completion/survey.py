@@ -49,10 +49,11 @@ class Survey(NamedTuple):
     def everything(self) -> Sample:
         return self.gaps.merge(self.others)
 
-    @property
-    def known(self) -> Rows:
-        """Rows to learn set members from: those with none unknown, unless there are hardly any."""
-        return (self.others if self.others.population >= _LEAST_KNOWN_ROWS else self.everything).rows
+    def known(self, kinds: HoleKinds) -> Rows:
+        """Rows to learn set members from: as complete as can be had in good number."""
+        rows = (self.others if self.others.population >= _LEAST_KNOWN_ROWS else self.everything).rows
+        complete = rows.take(~kinds.incomplete(rows))
+        return complete if 2 * complete.size >= rows.size else rows
 
 
 def told_apart(rows: Rows, vocabulary: Vocabulary) -> dict[int, int]:

@@ -36,7 +36,7 @@ def closed_itemsets(table: Table, settings: Settings) -> Mined:
     vocabulary = encoding.encoder.vocabulary
     blocks = encoded(table, encoding, settings.seed).persisted()
     with stage("gather", "Gathering rows"):
-        digest = Digest.gather(blocks, settings.krimp.driver_rows)
+        digest = Digest.gather(blocks, settings.krimp.driver_rows, settings.krimp.sample_rows)
     least_support = _least_support(encoding)
     min_support = mine_digest(digest, settings.krimp, least_support).min_support
     if min_support < least_support:
@@ -71,6 +71,6 @@ def code_table(table: Table, settings: Settings) -> tuple[Model, Encoding]:
     vocabulary = encoding.encoder.vocabulary
     with encoded(table, encoding, settings.seed).cached() as blocks:
         compression = compress(blocks, vocabulary.size, settings.krimp)
-        return model_of(
-            vocabulary, compression, Survey.gather(blocks, encoding.encoder.kinds, vocabulary.size)
-        ), encoding
+        kinds = encoding.encoder.kinds
+        known = Survey.gather(blocks, kinds, vocabulary.size).known(kinds)
+    return model_of(vocabulary, compression, known), encoding

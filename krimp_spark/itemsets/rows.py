@@ -79,18 +79,14 @@ class Digest(NamedTuple):
     sample: Sample
 
     @classmethod
-    def gather(cls, blocks: Partitions[Rows], budget: int) -> "Digest":
-        return blocks.map(lambda rows: cls.of(rows, budget)).reduce(cls.merge)
+    def gather(cls, blocks: Partitions[Rows], budget: int, sample_rows: int) -> "Digest":
+        def of(rows: Rows) -> Digest:
+            return cls(_distinct_within([rows.observed], budget), Sample.of(rows, min(budget, sample_rows)))
 
-    @classmethod
-    def of(cls, rows: Rows, budget: int) -> "Digest":
-        return cls(_distinct_within(rows.observed, budget), Sample.of(rows, budget))
+        def merge(one: Digest, other: Digest) -> Digest:
+            return cls(_distinct_within([one.distinct, other.distinct], budget), one.sample.merge(other.sample))
 
-    def merge(self, other: "Digest") -> "Digest":
-        sample = self.sample.merge(other.sample)
-        if self.distinct is None or other.distinct is None:
-            return Digest(None, sample)
-        return Digest(_distinct_within(Itemsets.concat([self.distinct, other.distinct]), sample.budget), sample)
+        return blocks.map(of).reduce(merge)
 
     @property
     def n_rows(self) -> int:
@@ -104,6 +100,9 @@ class Digest(NamedTuple):
         return self.sample.rows.observed.distinct() if self.distinct is None else self.distinct
 
 
-def _distinct_within(rows: Itemsets, budget: int) -> Itemsets | None:
-    distinct = rows.distinct()
+def _distinct_within(parts: list[Itemsets | None], budget: int) -> Itemsets | None:
+    fitting = [part for part in parts if part is not None]
+    if len(fitting) < len(parts):
+        return None
+    distinct = Itemsets.concat(fitting).distinct()
     return distinct if distinct.size <= budget and len(distinct.items) <= ITEMS_PER_ROW * budget else None

@@ -1,0 +1,1 @@
+"""A generated site whose log has lost something known, for trying the main job."""
