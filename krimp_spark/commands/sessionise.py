@@ -25,7 +25,7 @@ def sessionise(sources: Sequence[str], folder: Location, settings: Settings) -> 
         raise no_lines
     result = frames.sessionise(lines, settings.logs, settings.gaps)
     tally, n_lines = result.census.tally, result.census.lines.total()
-    if tally.filtered["blank"] == n_lines:
+    if not result.census.not_blank.total():
         raise no_lines
     _refuse_other_files(spark, result, settings.logs.format)
 
@@ -54,16 +54,20 @@ def sessionise(sources: Sequence[str], folder: Location, settings: Settings) -> 
 
 
 def _refuse_other_files(spark: SparkSession, result: frames.Sessionised, format: str) -> None:
-    for url, n_lines in sorted(result.census.lines_by_file().items()):
-        n_rejected = result.census.rejected[url]
-        if 2 * n_rejected > n_lines:
-            file = Location.reported(spark, url)
+    """Refuse a file in which most lines are rejected. Beside real logs, one line may just be half written."""
+    census = result.census
+    for url, n_rejected in sorted(census.rejected.items()):
+        if 2 * n_rejected <= census.not_blank[url]:
+            continue
+        file = Location.reported(spark, url)
+        if cause := why_unreadable(file):
+            raise InputError(cause)
+        if n_rejected > 1 or census.rejected.total() == census.not_blank.total():
             first = result.rejects.where(F.col("file") == unquote(url)).orderBy("line").take(1)[0]
-            expected = "common or combined" if format == "auto" else format
             raise InputError(
-                why_unreadable(file)
-                or f"{file} is not an access log in {expected} format: {n_rejected:,} of its {n_lines:,} lines do "
-                f"not match (line {first.line}: {first.reason}). Leave it out of the input."
+                f"{file} is not an access log in {'common or combined' if format == 'auto' else format} format: "
+                f"{n_rejected:,} of its {census.not_blank[url]:,} lines do not match "
+                f"(line {first.line}: {first.reason}). Leave it out of the input."
             )
 
 

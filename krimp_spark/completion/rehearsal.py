@@ -16,7 +16,7 @@ from krimp_spark.itemsets.sets import Itemsets
 from krimp_spark.randomness import derive
 
 ROUNDS = 10
-_CLOSE_EACH, _CLOSE_IN_ALL = 0.05, 0.01  # errors, as shares of all that was hidden
+_CLOSE_EACH, _CLOSE_IN_ALL = 0.03, 0.01  # errors, as shares of all that was hidden
 _DAMPING = 0.7  # members draw in other members, so a full step overshoots
 _SMOOTHING = 0.01  # keeps the offset of a member that was never seen finite
 

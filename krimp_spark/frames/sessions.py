@@ -43,27 +43,28 @@ class Piece(NamedTuple):
 class Census(NamedTuple):
     tally: Tally
     lines: Counter[Split]
+    not_blank: Counter[str]  # by file
     rejected: Counter[str]  # by file
     first_positions: dict[Split, int]
 
     @classmethod
     def of(cls, piece: Piece) -> "Census":
-        rejected = Counter({piece.split[0]: len(piece.sifted.rejected)})
-        lines = Counter({piece.split: piece.n_lines})
-        return cls(piece.sifted.tally, lines, rejected, {piece.split: piece.first_position})
+        (file, _), tally = piece.split, piece.sifted.tally
+        return cls(
+            tally,
+            Counter({piece.split: piece.n_lines}),
+            Counter({file: piece.n_lines - tally.filtered["blank"]}),
+            Counter({file: len(piece.sifted.rejected)}),
+            {piece.split: piece.first_position},
+        )
 
     def merge(self, other: "Census") -> "Census":
         self.lines.update(other.lines)
+        self.not_blank.update(other.not_blank)
         self.rejected.update(other.rejected)
         for split, position in other.first_positions.items():
             self.first_positions[split] = min(position, self.first_positions.get(split, position))
         return self._replace(tally=self.tally.merge(other.tally))
-
-    def lines_by_file(self) -> Counter[str]:
-        lines: Counter[str] = Counter()
-        for (file, _), count in self.lines.items():
-            lines[file] += count
-        return lines
 
 
 class Sessionised(NamedTuple):

@@ -1,0 +1,160 @@
+import gzip
+import lzma
+from datetime import UTC, datetime
+
+import pyarrow.parquet as pq
+import pytest
+from chispa import assert_df_equality
+from examples import GOOGLEBOT, IPHONE, line
+
+from krimp_spark.demo import site
+
+LOG = [
+    line("/b", "10:20:00 +0000", referrer="https://shop.example/a"),
+    line("/a?user=secret", "10:00:00 +0000", referrer="https://search.example/?q=secret"),
+    line("/site.css", "10:00:01 +0000", referrer="https://www.shop.example/a"),
+    "192.0.2.77 secret junk\n",
+    line("/c", "11:50:00 +0100", referrer="https://shop.example/b"),
+    line("/a", "11:20:01 +0000", referrer="https://shop.example/c"),
+    line("/a", "10:00:00 +0000", agent=IPHONE),
+    line("/a", "09:00:00 +0000", agent=GOOGLEBOT),
+    line("/old", "10:00:00 +0000", address="192.0.2.2", agent=None),
+    line("/old", "10:00:00 +0000", address="192.0.2.3", agent=None),
+]
+
+
+def test_a_log_becomes_sessions_and_every_line_is_counted(cli, spark, tmp_path):
+    (logs := tmp_path / "my logs [1]").mkdir()
+    (logs / "access.log").write_text("\ufeff" + "".join(LOG[:4]), newline="\r\n")
+    (logs / "access.log.1.gz").write_bytes(gzip.compress("".join(LOG[4:]).encode()))
+    (logs / "empty.log").touch()
+    result = cli.succeeds("sessionise", logs, logs / "access.log")
+
+    def at(*time):
+        return datetime(2024, 5, 1, *time, tzinfo=UTC)
+
+    firefox, old = ("desktop", "Firefox", "Windows"), (at(10), at(10), 1, ["/old"], {"/old": None}, *[None] * 4, False)
+    expected = [
+        (
+            at(10),
+            at(10, 50),
+            3,
+            ["/a", "/b", "/c"],
+            {"/a": 1200.0, "/b": 1800.0, "/c": None},
+            *firefox,
+            "search.example",
+            False,
+        ),
+        (at(11, 20, 1), at(11, 20, 1), 1, ["/a"], {"/a": None}, *firefox, "internal", True),
+        (at(10), at(10), 1, ["/a"], {"/a": None}, "mobile", "Mobile Safari", "iOS", "none", False),
+        old,
+        old,
+    ]
+    sessions = result.read("sessions")
+    compared = sessions.drop("session_id", "entry_page", "exit_page", "pages_unknown")
+    assert_df_equality(
+        *(df.orderBy("start", "device") for df in (compared, spark.createDataFrame(expected, compared.schema)))
+    )
+    assert sessions.select("session_id").distinct().count() == 5
+    counts = result.manifest["counts"]
+    assert [counts[name] for name in ("lines", "kept", "filtered", "rejected", "sessions")] == [10, 7, 2, 1, 5]
+    assert [tuple(row) for row in result.read("rejects").collect()] == [
+        (f"file:{logs}/access.log", 4, "no readable user")
+    ]
+
+    published = f"{sessions.collect()} {result.read('rejects').collect()} {result.manifest} {result.printed}"
+    assert "192.0.2" not in published
+    assert "secret" not in published
+
+
+def test_splits_and_files_change_neither_sessions_nor_line_numbers(cli, spark, tmp_path):
+    lines = list(site.logged(site.visits(600)))
+    lines[1999] = "junk\n"
+    (tmp_path / "whole.log").write_text("".join(lines))
+    for part in range(3):
+        (tmp_path / f"part-{part}.log").write_text("".join(reversed(lines[part::3])))
+    spark.conf.set("spark.sql.files.maxPartitionBytes", 40_000)
+    try:
+        whole = cli.succeeds("sessionise", tmp_path / "whole.log", output="whole")
+    finally:
+        spark.conf.unset("spark.sql.files.maxPartitionBytes")
+    parts = cli.succeeds("sessionise", tmp_path / "part-*.log", output="parts")
+    assert [row.line for row in whole.read("rejects").collect()] == [2000]
+    assert_df_equality(*(each.read("sessions").orderBy("session_id") for each in (whole, parts)))
+    assert parts.read("rejects").count() == 1
+
+
+GZIPPED = gzip.compress("".join(site.logged(site.visits(300))).encode())
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.log", b"", "no log lines"),
+        ("a.log", b"\n\n", "no log lines"),
+        ("a.csv", b"name,age\nx,1\n", "a.csv is not an access log"),
+        ("a.log.gz", GZIPPED[: len(GZIPPED) // 2], "a.log.gz is cut short"),
+        ("a.log.gz", GZIPPED[:-4], "a.log.gz is cut short"),
+        ("a.log", GZIPPED, "does not end in .gz"),
+        ("a.log.xz", lzma.compress(line().encode()), "xz"),
+        ("a.log", line().encode("utf-16"), "UTF-16"),
+        ("_a.log", line().encode(), "Rename it"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_file_that_is_no_whole_log_is_refused_by_name(cli, tmp_path, name, content, cause):
+    (tmp_path / name).write_bytes(content)
+    assert cause in cli.fails("sessionise", tmp_path / name)
+
+
+def test_a_file_whose_only_line_is_half_written_stops_nothing(cli, tmp_path):
+    (tmp_path / "a.log.1").write_text(line())
+    (tmp_path / "a.log").write_text(line()[:30])
+    assert cli.succeeds("sessionise", tmp_path / "a.log*").manifest["counts"]["rejected"] == 1
+    assert "is not an access log" in cli.fails("sessionise", tmp_path / "a.log")
+
+
+def test_a_missing_path_and_an_empty_folder_are_refused(cli, tmp_path):
+    assert "Nothing was found at" in cli.fails("sessionise", tmp_path / "*.log")
+    (tmp_path / "logs").mkdir()
+    assert "no log lines" in cli.fails("sessionise", tmp_path / "logs")
+
+
+def test_a_log_without_page_views_gives_no_sessions_and_nothing_to_fill(cli, tmp_path):
+    (log := tmp_path / "a.log").write_text(line("/site.css"))
+    result = cli.succeeds("sessionise", log)
+    assert (result.read("sessions").count(), result.read("rejects").count()) == (0, 0)
+    assert "no page view" in cli.fails("run", log)
+
+
+def test_run_fills_a_format_change_and_a_gap(cli, tmp_path):
+    visits = site.visits(4000)
+    (log := tmp_path / "a.log").write_text("".join(site.logged(visits)))
+    gap = f'[[gaps]]\nstart = {site.GAP_START}\nend = {site.GAP_END}\npaths = ["/shop/*", "/gone/*"]'
+    result = cli.succeeds("run", log, config=gap)
+    before, after = (
+        pq.read_table(result.folder / name).to_pandas().set_index("session_id").sort_index()
+        for name in ("sessionise/sessions", "impute/data")
+    )
+    assert list(after.columns) == [*before.columns, "imputed"]
+    assert (
+        after.drop(columns="imputed")
+        .mask(before.isna(), None)
+        .drop(columns="pages")
+        .equals(before.drop(columns="pages"))
+    )
+    assert after[["device", "browser", "os", "referrer"]].notna().all(axis=None)
+
+    gained = after.pages.map(set) - before.pages.map(set)
+    hidden = sum(p.startswith("/shop/") and site.GAP_START <= t < site.GAP_END for v in visits for t, p in v.views)
+    assert gained.map(len).sum() == pytest.approx(hidden, rel=0.12)
+    assert after.imputed.map(lambda names: "pages" in names).equals(gained.map(len) > 0)
+    assert result.manifest["counts"]["filled"] == gained.map(len).sum() + before.isna().sum().sum()
+    assert "no known member matches: /gone/*" in result.printed
+
+
+def test_run_leaves_agents_null_when_no_line_has_one_and_says_why(cli, tmp_path):
+    (log := tmp_path / "a.log").write_text(line("/a", agent=None) + line("/b", agent=None))
+    result = cli.succeeds("run", log)
+    assert result.read("impute/data").select("device", "imputed").collect() == [(None, [])]
+    assert "no observed value to learn from: device, browser, os, referrer" in result.printed
