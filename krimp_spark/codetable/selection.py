@@ -84,9 +84,11 @@ def select(rows: Itemsets, candidates: Itemsets, n_items: int) -> Selection:
 
 def in_candidate_order(candidates: Itemsets) -> Itemsets:
     """The sets of several items, by support descending, then length descending, then lexicographically."""
-    keys = pa.table({"support": candidates.counts, "length": candidates.lengths, "items": candidates.as_bytes()})
-    order = pc.sort_indices(keys, [("support", "descending"), ("length", "descending"), ("items", "ascending")])
-    return candidates.take(order.to_numpy()[candidates.lengths[order] > 1])
+    lengths = candidates.lengths
+    priority = candidates.counts * (lengths.max(initial=0) + 1) + lengths  # one key sorts twice as fast as two
+    keys = pa.table({"priority": priority, "items": candidates.as_bytes()})
+    order = pc.sort_indices(keys, [("priority", "descending"), ("items", "ascending")]).to_numpy()
+    return candidates.take(order[lengths[order] > 1])
 
 
 @kernel
