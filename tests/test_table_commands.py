@@ -103,6 +103,22 @@ def test_delimited_text_keeps_its_values_and_gains_ids_in_file_order(cli, spark,
     assert (data.tail(1)[0].note, data.tail(1)[0].imputed) == ("None", ["size"])
 
 
+@pytest.mark.parametrize(
+    ("text", "ids"),
+    [("a, b\nx, y\n,\nx , \r\n  \n,\n,\n", [0, 1, 2]), ("row_id,a,b\n5,x,y\n,,\n7,,y\n,,\n", [5, 7])],
+    ids=["without ids", "with ids"],
+)
+def test_padding_in_delimited_text_is_neither_a_value_nor_a_row(cli, tmp_path, text, ids):
+    (tmp_path / "a.csv").write_text(text, newline="")
+    data = by_id(cli.succeeds("impute", tmp_path / "a.csv"))
+    assert data.select("row_id", "a", "b").collect() == [(row, "x", "y") for row in ids]
+
+
+def test_a_support_above_every_count_gives_no_itemsets(cli, baskets):
+    result = cli.succeeds("mine", baskets[0], "--min-support", 1000)
+    assert (result.manifest["counts"], result.read("itemsets").count()) == ({"itemsets": 0}, 0)
+
+
 def test_a_catalog_table_is_read_by_name(cli, spark):
     spark.createDataFrame([("a", "x")] * 3 + [("b", "y")], "one string, two string").write.saveAsTable("letters")
     found = cli.succeeds("mine", "default.letters").read("itemsets").orderBy("freq").collect()

@@ -25,19 +25,27 @@ _UNDECODABLE = "\ufffd"
 
 
 def read_text_columns(spark: SparkSession, files: list[Location]) -> DataFrame:
-    """Every column as text. An empty cell is null, and nothing else is."""
+    """Every column as text. An empty cell is null, and nothing else is. Spaces count only within quotes."""
     first = spark.read.text(files[0].for_reader).where(F.trim("value") != "").first()
     if first is None:
         raise InputError(f"{files[0]} is empty. Give a table with a header and at least one row.")
     unquoted = re.sub(r'"[^"]*"', "", first.value)
     separator = max(",\t;|", key=unquoted.count)
-    names = next(csv.reader([first.value], delimiter=separator))
+    names = [name.strip() for name in next(csv.reader([first.value], delimiter=separator, skipinitialspace=True))]
     names[0] = names[0] or "_c0"  # an unnamed index, as pandas and R write it
     _check_header(names, files[0])
-    options = {"sep": separator, "escape": '"', "mode": "FAILFAST", "header": True, "multiLine": True}
-    schema = StructType([StructField(name, StringType()) for name in names])
-    reader = spark.read.options(**options, enforceSchema=len(files) == 1)  # type: ignore[arg-type]
-    return reader.csv([file.for_reader for file in files], schema)
+    return spark.read.csv(
+        [file.for_reader for file in files],
+        StructType([StructField(name, StringType()) for name in names]),
+        sep=separator,
+        escape='"',
+        header=True,
+        ignoreLeadingWhiteSpace=True,
+        ignoreTrailingWhiteSpace=True,
+        mode="FAILFAST",
+        multiLine=True,
+        enforceSchema=len(files) == 1,  # several files must have the same header
+    )
 
 
 def _check_header(names: list[str], file: Location) -> None:

@@ -1,6 +1,8 @@
 """Reading a table from wherever users keep it, with an id for every row."""
 
 import re
+from functools import reduce
+from operator import or_
 from typing import NamedTuple
 
 from pyspark.sql import Column, DataFrame, SparkSession
@@ -35,8 +37,6 @@ def read_table(spark: SparkSession, source: str, settings: Settings) -> Table:
 
 def _read_table(spark: SparkSession, source: str, settings: TableSettings, partitions: int | None) -> Table:
     frame, kind = (spark.table(source), "catalog") if is_catalog_table(spark, source) else _read_files(spark, source)
-    if frame.isEmpty():
-        raise InputError(f"{source} has no rows. Give a table with at least one.")
     present = [name for name in (ROW_ID, "session_id") if name in frame.columns]
     id_column = settings.id_column or (present[0] if present else None)
     if id_column:
@@ -49,6 +49,10 @@ def _read_table(spark: SparkSession, source: str, settings: TableSettings, parti
         frame = frame.repartition(partitions or cores, column(id_column or ROW_ID)).persist()
     elif kind != "parquet":
         frame = frame.persist()
+    if kind in ("delimited", "transactions"):
+        frame = _without_padding(frame, numbered_here=not id_column)
+    if frame.isEmpty():
+        raise InputError(f"{source} has no rows. Give a table with at least one.")
     if kind == "delimited":
         frame = with_number_types(frame, settings.categorical)
     if id_column:
@@ -102,6 +106,16 @@ def _numbered(frame: DataFrame, split: Column) -> DataFrame:
     schema = marked.select("_split", F.col("_position").alias("_shift")).schema
     joined = marked.join(F.broadcast(frame.sparkSession.createDataFrame(shifts, schema)), "_split")
     return joined.select((F.col("_position") + F.col("_shift")).alias(ROW_ID), *map(column, frame.columns))
+
+
+def _without_padding(frame: DataFrame, numbered_here: bool) -> DataFrame:
+    """Editors and spreadsheets leave empty rows behind. Without ids, only those at the end are surely such."""
+    cells = [(column(name), kind) for name, kind in frame.dtypes[numbered_here:]]
+    has_value = reduce(or_, (cell.isNotNull() if kind == "string" else F.size(cell) > 0 for cell, kind in cells))
+    if not numbered_here:
+        return frame.where(has_value)
+    (last,) = frame.where(has_value).agg(F.max(ROW_ID)).collect()[0]
+    return frame.where(F.col(ROW_ID) <= F.lit(last))
 
 
 def _check_ids(frame: DataFrame, name: str) -> None:
