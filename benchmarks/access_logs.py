@@ -48,20 +48,22 @@ def section_gaps(log: Path, work: Path, submit: bool) -> None:
         row(f"{first_hour} to {first_hour + 12}", removed, restored, vanished, share, f"{run.wall_seconds:.0f}")
 
 
-def stripped_week(folder: Path, work: Path, submit: bool) -> None:
+def stripped_week(folder: Path, work: Path, submit: bool, method: str) -> None:
     """Scored on the sessions that are the same with and without agents. The others are robots', or merged."""
     krimp_spark("sessionise", folder, output=work / "truth")
     weeks = sorted(folder.iterdir())
     stripped = [re.sub(rb' "(?:[^"\\]|\\.)*" "(?:[^"\\]|\\.)*"$', b"", line) for line in lines_of(weeks[1])]
     (work / "stripped.log").write_bytes(b"".join(stripped))
-    krimp_spark("run", weeks[0], work / "stripped.log", *weeks[2:], output=work / "weeks", submit=submit)
+    krimp_spark(
+        "run", weeks[0], work / "stripped.log", *weeks[2:], "--method", method, output=work / "weeks", submit=submit
+    )
 
     truth = pd.read_parquet(work / "truth/sessions")
     data = pd.read_parquet(work / "weeks/impute/data")
     was_filled = data.imputed.map(len) > 0
     keys = ["start", "end", "page_views", "entry_page", "exit_page"]
     both = pd.merge(*(each.drop_duplicates(keys, keep=False) for each in (data[was_filled], truth)), on=keys)
-    print(f"\n{was_filled.sum()} sessions filled, {len(both)} of them scored.\n")
+    print(f"\n{method}: {was_filled.sum()} sessions filled, {len(both)} of them scored.\n")
     header("Column", "Accuracy", "The mode's", "Error of the shares", "The mode's")
     for trait in TRAITS:
         filled, true = both[f"{trait}_x"], both[f"{trait}_y"]
@@ -77,4 +79,5 @@ if __name__ == "__main__":
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         section_gaps(options.data / "logs/nasa_jul95_first200k.log.gz", Path(scratch), options.submit)
-        stripped_week(options.data / "logs/hurence", Path(scratch), options.submit)
+        for method in ("km", "sc"):
+            stripped_week(options.data / "logs/hurence", Path(scratch), options.submit, method)

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterator
 from datetime import datetime
 from fractions import Fraction
 from typing import Literal, Self
@@ -60,6 +61,13 @@ class LogSettings(Section):
     asset_extensions: tuple[str, ...] = ASSET_EXTENSIONS
     ignore_paths: tuple[str, ...] = ("/robots.txt",)
 
+    @field_validator("site_hosts")
+    @classmethod
+    def _are_bare(cls, hosts: tuple[str, ...]) -> tuple[str, ...]:
+        if any(re.search(r"/|:\d+$", host) for host in hosts):
+            raise ValueError('give bare host names, such as "example.com"')
+        return hosts
+
 
 class TableSettings(Section):
     id_column: str | None = None
@@ -106,7 +114,21 @@ class SparkSettings(Section):
     master: str | None = None
     partitions: PositiveInt | None = None
     verbose: bool = False
-    conf: dict[str, str | int | bool] = {}
+    conf: dict[str, str] = {}
+
+    @field_validator("conf", mode="before")
+    @classmethod
+    def _flattened(cls, value: object) -> object:
+        """TOML reads an unquoted `spark.driver.memory` as tables within tables."""
+        return dict(_leaves(value)) if isinstance(value, dict) else value
+
+
+def _leaves(table: dict[str, object], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from _leaves(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, str(value).lower() if isinstance(value, bool) else str(value)
 
 
 class Settings(Section):

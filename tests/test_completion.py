@@ -74,7 +74,7 @@ def completed(table, method="km", partitions=1, **krimp):
     encoder = Encoder(Vocabulary.of(counts), unknown)
     rows = encoder.encode(batch, keys(len(batch)))
     plan = fit(partitioned(rows, partitions), encoder, Settings(impute={"method": method}, krimp=krimp))
-    return encoder.fill(batch, plan.completer.fills(rows))[0].to_pandas(), plan
+    return encoder.fill(batch, plan.completer.fills(rows), plan.completer.kinds)[0].to_pandas(), plan
 
 
 @pytest.mark.parametrize("method", ["sc", "kc", "km"])
@@ -130,9 +130,11 @@ def test_hidden_pages_come_back_as_often_as_they_were_hidden(method):
 def test_visits_in_sessions_that_vanished_whole_are_estimated_and_not_filled():
     pages = [["/shop/a"], ["/shop/a"], ["/", "/shop/a"], ["/"]] * 1000
     table = section_hidden(pages, ["/shop/*"], np.arange(4000) >= 2000, "/shop/")
-    filled, plan = completed(table.filter([len(visited) > 0 for visited in table["pages"]]))
+    survives = [len(visited) > 0 for visited in table["pages"]]
+    survives[2000] = True  # one row looks empty, as a row of unseen pages does
+    filled, plan = completed(table.filter(survives))
     assert visits_to("/shop/", filled.pages[2000:]).total() == pytest.approx(500, rel=0.1)
-    assert plan.vanished == pytest.approx(1000)
+    assert plan.vanished == pytest.approx(1000, abs=2)
 
 
 def test_members_are_restored_when_every_row_has_some_unknown():
@@ -141,6 +143,18 @@ def test_members_are_restored_when_every_row_has_some_unknown():
     left = [[page for page in visited if page != lost] for visited, lost in zip(pages, hidden, strict=True)]
     filled, _ = completed(pa.table({"pages": left, "pages_unknown": [[lost] for lost in hidden]}))
     assert visits_to("/", filled.pages) == pytest.approx(visits_to("/", pages), rel=0.1)
+
+
+def test_members_that_no_row_knows_are_not_filled():
+    pages = [["/", "/shop/a"], ["/"]] * 200
+    filled, plan = completed(pa.table({"pages": pages, "pages_unknown": [["/shop/*"]] * 400}))
+    assert ([list(visited) for visited in filled.pages], plan.vanished) == (pages, 0)
+
+
+def test_a_null_set_is_filled_only_from_comparable_rows():
+    tags = [None] * 30 + [["a", "b"], ["c"]] * 35
+    assert completed(pa.table({"tags": tags, "group": ["old", "new"] * 50}))[0].tags.notna().all()
+    assert completed(pa.table({"tags": tags, "group": ["new"] * 30 + ["old"] * 70}))[0].tags[:30].isna().all()
 
 
 def test_rows_of_another_site_are_not_comparable():

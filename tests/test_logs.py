@@ -1,4 +1,5 @@
 import random
+from collections import Counter
 from datetime import UTC, datetime, timedelta, timezone
 
 import naive
@@ -9,7 +10,7 @@ from examples import FIREFOX, GOOGLEBOT, IPHONE, line
 from krimp_spark.logs.agents import classify
 from krimp_spark.logs.formats import FORMATS, grammar
 from krimp_spark.logs.parser import READ, REASONS, parse
-from krimp_spark.logs.referrers import label
+from krimp_spark.logs.referrers import infer_site_hosts, label, most_frequent
 from krimp_spark.logs.sessions import SessionRules, sessions_of
 from krimp_spark.logs.views import sift
 from krimp_spark.settings import Gap, LogSettings
@@ -139,6 +140,21 @@ def test_referrers_are_labelled_without_addresses():
         "ip-address",
         "none",
     ]
+
+
+def test_addresses_and_passwords_hidden_in_other_fields_are_not_kept():
+    urls = "http://ec2-192-0-2-1.cloud.example/", "http://me:se/cret@other.example/"
+    views = sifted(*(line(referrer=url, agent="App 192.0.2.1/1 CFNetwork/1 Darwin/20.0.0") for url in urls)).views
+    assert [label(host, []) for host in views["referrer"].tolist()] == ["ip-address", "none"]
+    assert views["browser"].tolist() == ["Other", "Other"]
+
+
+def test_site_hosts_are_found_among_any_number_of_others():
+    hosts = most_frequent(
+        Counter({"www.shop.example": 2000, "rare.example": 1000} | {f"{n}.x": 1 for n in range(30_000)})
+    )
+    assert len(hosts) < 10_002
+    assert infer_site_hosts(hosts) == ["shop.example"]
 
 
 def summarised(views, rules, batch_size=1000):

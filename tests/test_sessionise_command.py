@@ -28,6 +28,7 @@ def test_a_log_becomes_sessions_and_every_line_is_counted(cli, spark, tmp_path):
     (logs / "access.log").write_text("\ufeff" + "".join(LOG[:4]), newline="\r\n")
     (logs / "access.log.1.gz").write_bytes(gzip.compress("".join(LOG[4:]).encode()))
     (logs / "empty.log").touch()
+    (logs / "a-link.log").symlink_to(logs / "access.log")
     result = cli.succeeds("sessionise", logs, logs / "access.log")
 
     def at(*time):
@@ -121,7 +122,7 @@ def test_a_missing_path_and_an_empty_folder_are_refused(cli, tmp_path):
 
 
 def test_a_log_without_page_views_gives_no_sessions_and_nothing_to_fill(cli, tmp_path):
-    (log := tmp_path / "a.log").write_text(line("/site.css"))
+    (log := tmp_path / "a-10:00.log").write_text(line("/site.css"))
     result = cli.succeeds("sessionise", log)
     assert (result.read("sessions").count(), result.read("rejects").count()) == (0, 0)
     assert "no page view" in cli.fails("run", log)

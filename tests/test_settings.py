@@ -16,6 +16,11 @@ def test_the_commented_file_gives_every_default():
     assert tomllib.loads(DOCUMENTED.read_text()) == defaults
 
 
+def test_spark_options_may_be_unquoted(tmp_path):
+    (file := tmp_path / "settings.toml").write_text('[spark.conf]\nspark.a.b = 0.5\n"spark.c" = true')
+    assert load_settings(str(file), {}).spark.conf == {"spark.a.b": "0.5", "spark.c": "true"}
+
+
 def test_options_win_over_the_file(tmp_path):
     (file := tmp_path / "settings.toml").write_text('\ufeffseed = 1\n[impute]\nmethod = "sc"\nmax_iterations = 3')
     settings = load_settings(str(file), {"seed": None, "impute__method": "kc"})
@@ -34,6 +39,8 @@ def test_options_win_over_the_file(tmp_path):
         ("[[gaps]]\nstart = 2024-05-01T00:00:00\nend = 2024-05-02T00:00:00Z", "'gaps.start' cannot be"),
         ("[[gaps]]\nstart = 2024-05-03T00:00:00Z\nend = 2024-05-02T00:00:00Z", "must end after it starts"),
         ("[[gaps]]\nstart = 2024-05-03T00:00:00Z", "'gaps.end' is missing"),
+        ("[gaps]\nstart = 2024-05-03T00:00:00Z", "Write [[gaps]]"),
+        ('[logs]\nsite_hosts = ["https://a.example"]', "bare host names"),
         ("seed = ", "is not TOML"),
     ],
 )

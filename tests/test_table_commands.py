@@ -119,6 +119,30 @@ def test_a_support_above_every_count_gives_no_itemsets(cli, baskets):
     assert (result.manifest["counts"], result.read("itemsets").count()) == ({"itemsets": 0}, 0)
 
 
+def test_only_text_that_survives_as_a_number_becomes_one(cli, tmp_path):
+    text = "kind,version,code,fine,price,size\nx,3.10,12E3,0.12345678901234567890123,1.50,1e-05\nx,3.1,4,0.5,2.25,2\n"
+    (tmp_path / "a.csv").write_text(text)
+    first = by_id(cli.succeeds("impute", tmp_path / "a.csv")).first()
+    assert first[2:-1] == ("3.10", "12E3", "0.12345678901234567890123", 1.5, 0.00001)
+
+
+@pytest.mark.parametrize("source", ["days", "days/day=*"])
+def test_columns_in_folder_names_or_only_in_later_files_are_kept(cli, tmp_path, source):
+    for day, columns in enumerate([{"a": ["x"]}, {"a": ["x"], "device": ["mobile"]}]):
+        (folder := tmp_path / f"days/day={day}").mkdir(parents=True)
+        pq.write_table(pa.table(columns), folder / "rows.parquet")
+    data = by_id(cli.succeeds("impute", tmp_path / source))
+    assert data.select("row_id", "day", "device").collect() == [(0, 0, "mobile"), (1, 1, "mobile")]
+
+
+def test_a_model_of_text_codes_suits_a_csv_with_only_numeric_ones(cli, tmp_path):
+    (tmp_path / "monday.csv").write_text("kind,code\n" + "a,1\nb,X\n" * 30)
+    (tmp_path / "tuesday.csv").write_text("kind,code\na,1\nb,\n")
+    model = cli.succeeds("compress", tmp_path / "monday.csv", output="monday").folder
+    data = by_id(cli.succeeds("impute", tmp_path / "tuesday.csv", "--model", model, "--method", "sc"))
+    assert [row.code for row in data.collect()] == ["1", "X"]
+
+
 def test_a_catalog_table_is_read_by_name(cli, spark):
     spark.createDataFrame([("a", "x")] * 3 + [("b", "y")], "one string, two string").write.saveAsTable("letters")
     found = cli.succeeds("mine", "default.letters").read("itemsets").orderBy("freq").collect()
@@ -167,6 +191,8 @@ def test_a_model_fitted_without_a_gap_fills_a_day_that_lies_wholly_in_one(cli, t
         (b"row_id,a\n1,x\n,y\n", [], "'row_id' is empty in 1 row"),
         (b"a,b\nx,y\n", ["--id-column", "id"], "no column 'id'"),
         (b"a,b\nx,y\nx,y,z\n", [], "more or fewer cells"),
+        (b'a,b\nx,"p\ny,q\nx,p\n', [], "stray double quote"),
+        (b'a,b\nx,"5 inch\ny,q\nx,"Big" one"\n', [], "stray double quote"),
         (b"Report,\na,b\nx,y\n", [], "remove any title"),
         (b"a,A\nx,y\n", [], "2 columns 'a'"),
         (b"a,b\ncaf\xe9,y\n", [], "not UTF-8"),
@@ -199,5 +225,6 @@ def test_only_a_finished_run_replaces_a_result_and_only_our_own(cli, baskets, ho
     (tmp_path / "link").symlink_to(result.folder)
     for source in (result.folder, result.folder / "data", tmp_path / "link", tmp_path):
         assert "overlaps the input" in cli.fails("mine", source)
-    (result.folder / "notes.txt").write_text("mine")
-    assert "holds 'notes.txt'" in cli.fails("mine", baskets[0])
+    for name in ("data/deep.txt", "notes.txt"):
+        (result.folder / name).write_text("mine")
+        assert f"holds '{name.removeprefix('data/')}'" in cli.fails("mine", baskets[0])

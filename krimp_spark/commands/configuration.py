@@ -46,6 +46,8 @@ def _explain(fault: Mapping[str, Any]) -> str:
         return f"There is no setting '{name}'. {hint}"
     if fault["type"] == "missing":
         return f"The setting '{name}' is missing. Add it."
+    if name == "gaps" and fault["type"] == "tuple_type":
+        return "Each gap is a table of its own. Write [[gaps]], with double brackets."
     problem = (
         "write a list, in [brackets]" if fault["type"] == "tuple_type" else fault["msg"].removeprefix("Value error, ")
     )

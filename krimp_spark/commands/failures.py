@@ -3,12 +3,14 @@
 import re
 from urllib.parse import unquote
 
+from krimp_spark.engine.delimited import STRAY_QUOTE
 from krimp_spark.errors import InputError
 
 _FILE = re.compile(r"(?:while reading|in|CSV) file:? (\w+:/\S+?)\.?(?:\s|$)")
 _DAMAGED = "is cut short or damaged. Fetch it again, or leave it out"
 _CAUSES = {
-    r"EOFException|ZipException|not a gzip file|gzip stream \w+ failure|incorrect (header|data) check": _DAMAGED,
+    r"(?i:Exception: Unexpected end of)|ZipException|not a gzip file": _DAMAGED,
+    r"gzip stream \w+ failure|incorrect (header|data) check": _DAMAGED,
     r"is not a Parquet file|CANNOT_READ_FILE_FOOTER": f"is not Parquet, or {_DAMAGED}",
     r"MALFORMED_RECORD_IN_PARSING|MALFORMED_CSV_RECORD": (
         "has a row with more or fewer cells than its header. The first line must be the header, "
@@ -17,6 +19,12 @@ _CAUSES = {
     r"CSV header does not conform|Number of column in CSV header": (
         "has other columns than the first file. Give files with the same header"
     ),
+    r"Unescaped quote character": STRAY_QUOTE,
+    r"Illegal Parquet type.*NANOS": (
+        'has times in nanoseconds, which Spark cannot read. In pandas, write it with coerce_timestamps="us"'
+    ),
+    r"CANNOT_MERGE_(INCOMPATIBLE|SCHEMAS)": "gives a column another type than the other files do. Cast them alike",
+    r"Relative path in absolute URI": "has a colon in its name, which Hadoop's globs cannot take. Give its folder, or rename it",
     r"Permission denied|AccessControlException": "cannot be accessed. Check its permissions",
 }
 
@@ -27,10 +35,11 @@ def explained(error: Exception) -> InputError:
         return InputError(raised_in_task[1])
     if "OutOfMemoryError" in text:
         return InputError("Spark ran out of memory. Raise spark.driver.memory or spark.executor.memory.")
-    file = _FILE.search(text)
+    named = _FILE.search(text)  # Spark 3.5 seldom says which
+    file = re.sub("^file:/+", "/", unquote(named[1])) if named else "A file"
     for signs, cause in _CAUSES.items():
-        if file and re.search(signs, text):
-            return InputError(f"{re.sub('^file:/+', '/', unquote(file[1]))} {cause}.")
+        if re.search(signs, text):
+            return InputError(f"{file} {cause}.")
     causes = re.findall(r"^(?:Caused by: |: )?[\w.$]+(?:Exception|Error): (.+)", text, re.MULTILINE)
     first_cause = causes[-1] if causes else text.strip().partition("\n")[0]
     return InputError(f"Spark failed: {first_cause[:500]}\nRun again with --verbose for the details.")

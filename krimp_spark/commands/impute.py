@@ -6,6 +6,8 @@ import numpy as np
 
 from krimp_spark.commands.outcome import Outcome
 from krimp_spark.commands.reporting import compression_line, compression_metrics, encoding_notes
+from krimp_spark.completion.model import Model
+from krimp_spark.engine.delimited import all_whole
 from krimp_spark.engine.files import Location
 from krimp_spark.engine.models import load_model, save_model
 from krimp_spark.engine.tables import read_table
@@ -19,7 +21,8 @@ _MOST_COLUMNS_LISTED = 12
 def impute(sources: Sequence[str], folder: Location, settings: Settings) -> Outcome:
     spark = folder.spark
     model = load_model(Location.of(spark, settings.impute.model)) if settings.impute.model else None
-    result = frames.impute(read_table(spark, sources[0], settings), settings, model)
+    table = read_table(spark, sources[0], settings, _text_columns(model) if model else ())
+    result = frames.impute(table, settings, model)
     plan = result.plan
     with stage("fill", "Filling and writing the rows"):
         result.data.write.parquet((folder / "data").uri)
@@ -45,6 +48,16 @@ def impute(sources: Sequence[str], folder: Location, settings: Settings) -> Outc
     return Outcome(summary, [*_unfilled_notes(result), *notes], counts, metrics)
 
 
+def _text_columns(model: Model) -> list[str]:
+    """A day's CSV may hold only the numeric ones among a column's codes."""
+    vocabulary = model.vocabulary
+    return [
+        name
+        for position, (name, _) in enumerate(vocabulary.columns)
+        if not all_whole(vocabulary.values.take(vocabulary.items_of(position)))
+    ]
+
+
 def _unfilled_notes(result: frames.Imputation) -> Iterator[str]:
     plan, encoder = result.plan, result.encoding.encoder
     names = [name for name, _ in encoder.vocabulary.columns]
@@ -53,6 +66,11 @@ def _unfilled_notes(result: frames.Imputation) -> Iterator[str]:
         yield f"Left null, because there is no observed value to learn from: {', '.join(empty)}."
     if globs := [encoder.glob(kind) for kind in hopeless if kind >= len(names)]:
         yield f"Not filled, because no known member matches: {', '.join(globs[:_MOST_COLUMNS_LISTED])}."
+    kinds, fillable = encoder.kinds, plan.completer.kinds
+    narrowed = (fillable.options.lengths < kinds.options.lengths) & (plan.survey.holes > 0)
+    if seldom := [kind for kind in np.flatnonzero(narrowed).tolist() if kind not in plan.told_apart]:
+        listed = (names[kind] if kind < len(names) else encoder.glob(kind) for kind in seldom[:_MOST_COLUMNS_LISTED])
+        yield f"Not filled, or not fully, because too few rows outside a gap show these members: {', '.join(listed)}."
     for column, telling in plan.told_apart.items():
         yield (
             f"{names[column]} is left null: the rows that lack it are told from those that have it by "

@@ -16,6 +16,7 @@ from krimp_spark.errors import InputError
 from krimp_spark.settings import SparkSettings
 
 _DEFAULTS = {
+    "spark.hadoop.fs.file.checksum.verify": "false",  # looking for its checksum fails on a name with a colon
     "spark.ui.showConsoleProgress": "false",
     "spark.sql.execution.arrow.maxRecordsPerBatch": "50000",
     "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
@@ -53,7 +54,7 @@ def start_spark(name: str, settings: SparkSettings) -> SparkSession:
         for context in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
             logging.getLogger(context).disabled = True
     for key, setting in settings.conf.items():
-        conf.set(key, str(setting))
+        conf.set(key, setting)
 
     with nullcontext() if settings.verbose else _stderr_set_aside():
         return SparkSession.builder.appName(f"krimp-spark {name}").config(conf=conf).getOrCreate()
@@ -70,8 +71,8 @@ def _stderr_set_aside() -> Iterator[None]:
         except Exception as error:
             aside.seek(0)
             said = aside.read().decode(errors="replace") + str(error)
-            causes = re.findall(r"^\S*(?:Exception|Error)\S*: .*|^.*No such file.*", said, re.MULTILINE)
-            cause = (causes or said.strip().splitlines())[0]
+            causes = re.findall(r"[\w.]+(?:Exception|Error): .*|^.*No such file.*", said, re.MULTILINE)
+            cause = causes[0] if causes else said.strip().splitlines()[-1]
             raise InputError(f"Spark did not start: {cause}\nCheck --master and Java; --verbose shows more.") from None
         finally:
             os.dup2(ours, 2)

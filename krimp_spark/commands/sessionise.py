@@ -12,7 +12,7 @@ from krimp_spark.engine.files import Location
 from krimp_spark.engine.log_files import read_lines, why_unreadable
 from krimp_spark.errors import InputError
 from krimp_spark.frames import sessions as frames
-from krimp_spark.logs.referrers import is_numeric
+from krimp_spark.logs.referrers import holds_address
 from krimp_spark.progress import stage
 from krimp_spark.settings import Settings
 
@@ -49,7 +49,7 @@ def sessionise(sources: Sequence[str], folder: Location, settings: Settings) -> 
         **written.get,
         "filtered_by_reason": dict(sorted((+tally.filtered).items())),
     }
-    site_hosts = [host for host in result.site_hosts if not is_numeric(host)]
+    site_hosts = [host for host in result.site_hosts if not holds_address(host)]
     return Outcome(_summary(counts), _notes(counts, result, settings), counts, {"site_hosts": site_hosts})
 
 

@@ -8,7 +8,7 @@ from krimp_spark.codetable.krimp import Compression, compress
 from krimp_spark.codetable.table import CodeTable
 from krimp_spark.completion.choice import Completer
 from krimp_spark.completion.methods import Fit, calibrated, from_complete_rows, krimp_minimisation
-from krimp_spark.completion.rehearsal import rehearsal
+from krimp_spark.completion.rehearsal import rehearsal, too_seldom_known
 from krimp_spark.completion.survey import Survey, told_apart
 from krimp_spark.itemsets.rows import Rows
 from krimp_spark.itemsets.sets import Itemsets
@@ -24,7 +24,6 @@ _LAST_STREAM = 1 << 20  # apart from KM's iterations
 class Model(NamedTuple):
     vocabulary: Vocabulary
     compression: Compression
-    shortest: bool  # fitted by SC
     known: Itemsets  # a sample of rows to rehearse new gaps on; empty without set columns
 
 
@@ -42,9 +41,9 @@ class Plan(NamedTuple):
 def fit(blocks: Partitions[Rows], encoder: Encoder, settings: Settings) -> Plan:
     vocabulary, method = encoder.vocabulary, settings.impute.method
     survey = _survey(blocks, encoder)
-    apart = told_apart(survey.everything.rows, vocabulary)
-    kinds = encoder.kinds.without(np.array(list(apart), int))
-    rehearsed = rehearsal(survey.known(kinds), survey.gaps, kinds, vocabulary.is_member)
+    known, apart = survey.known(encoder.kinds), told_apart(survey.everything.rows, vocabulary)
+    kinds = encoder.kinds.without(list(apart), too_seldom_known(known, encoder.kinds, vocabulary.is_member))
+    rehearsed = rehearsal(known, survey.gaps, kinds, vocabulary.is_member)
     start = Completer(CodeTable.standard(survey.supports), np.zeros(vocabulary.size), kinds, method == "sc", 0)
 
     if not survey.holes[kinds.options.lengths > 0].any():
@@ -53,23 +52,25 @@ def fit(blocks: Partitions[Rows], encoder: Encoder, settings: Settings) -> Plan:
         fitted = krimp_minimisation(blocks, start, rehearsed, settings.krimp, settings.impute.max_iterations)
     else:
         fitted = from_complete_rows(blocks, start, rehearsed, settings.krimp)
-    model = model_of(vocabulary, fitted.compression, survey.known(kinds), start.shortest)
+    model = model_of(encoder, fitted.compression, survey)
     return Plan(model, fitted.completer, survey, apart, rehearsed.vanished, fitted.sizes)
 
 
-def reuse(blocks: Partitions[Rows], encoder: Encoder, model: Model) -> Plan:
+def reuse(blocks: Partitions[Rows], encoder: Encoder, model: Model, settings: Settings) -> Plan:
     """Offsets depend on what a gap hides, so they are fitted again for these rows' gaps."""
-    survey = _survey(blocks, encoder)
+    survey, table, is_member = _survey(blocks, encoder), model.compression.table, model.vocabulary.is_member
     keys = derive(np.arange(model.known.size, dtype=np.uint64), 0)
     known = Rows(model.known, Itemsets.of([[]] * model.known.size), keys)
-    rehearsed = rehearsal(known, survey.gaps, encoder.kinds, model.vocabulary.is_member)
-    table = model.compression.table
-    completer = Completer(table, np.zeros(table.n_items), encoder.kinds, model.shortest, _LAST_STREAM)
+    kinds = encoder.kinds.without([], too_seldom_known(known, encoder.kinds, is_member))
+    rehearsed = rehearsal(known, survey.gaps, kinds, is_member)
+    completer = Completer(table, np.zeros(table.n_items), kinds, settings.impute.method == "sc", _LAST_STREAM)
     return Plan(model, calibrated(completer, rehearsed), survey, {}, rehearsed.vanished, [])
 
 
-def model_of(vocabulary: Vocabulary, compression: Compression, known: Rows, shortest: bool = False) -> Model:
-    return Model(vocabulary, compression, shortest, known.observed if vocabulary.is_member.any() else Itemsets.of([]))
+def model_of(encoder: Encoder, compression: Compression, survey: Survey) -> Model:
+    known = survey.known(encoder.kinds)
+    worth_keeping = ~encoder.kinds.with_unknown_members(known) & encoder.vocabulary.is_member.any()
+    return Model(encoder.vocabulary, compression, known.observed.take(worth_keeping))
 
 
 def _survey(blocks: Partitions[Rows], encoder: Encoder) -> Survey:

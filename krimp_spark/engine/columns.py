@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 from krimp_spark.errors import InputError
 
 
-def column(name: str) -> Column:
+def quoted(name: str) -> Column:
     return F.col("`" + name.replace("`", "``") + "`")
 
 

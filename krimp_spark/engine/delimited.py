@@ -8,23 +8,28 @@ from collections.abc import Collection
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import DataFrame, DataFrameReader, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import StringType, StructField, StructType
 
 from krimp_spark.arrays import Flags
-from krimp_spark.engine.columns import column
+from krimp_spark.engine.columns import quoted
 from krimp_spark.engine.files import Location
 from krimp_spark.engine.spark_partitions import SparkPartitions
 from krimp_spark.errors import InputError
 
 # Only text that survives as a number is one: no leading zeros, and no more digits than the type holds.
+# Decimals are all in their shortest form or all of one width, so that versions 3.1 and 3.10 stay apart.
 _WHOLE = r"^(0|-?[1-9]\d{0,17})$"
-_DECIMAL = r"^-?(0|[1-9]\d{0,14})(\.\d+)?([eE][-+]?\d{1,2})?$"
+_DECIMAL_STYLES = (
+    r"^-?(0|[1-9]\d{0,14})(\.0|\.0*\d{0,16}[1-9])?([eE][-+]\d{1,2})?$",
+    *(rf"^-?(0|[1-9]\d{{0,{14 - width}}})(\.\d{{{width}}})?$" for width in range(2, 11)),
+)
+STRAY_QUOTE = 'has a stray double quote. Put its cell in quotes, and double the quote within it ("5"" disk")'
 _UNDECODABLE = "\ufffd"
 
 
-def read_text_columns(spark: SparkSession, files: list[Location]) -> DataFrame:
+def read_text_columns(spark: SparkSession, files: list[Location], reader: DataFrameReader) -> DataFrame:
     """Every column as text. An empty cell is null, and nothing else is. Spaces count only within quotes."""
     first = spark.read.text(files[0].for_reader).where(F.trim("value") != "").first()
     if first is None:
@@ -34,7 +39,7 @@ def read_text_columns(spark: SparkSession, files: list[Location]) -> DataFrame:
     names = [name.strip() for name in next(csv.reader([first.value], delimiter=separator, skipinitialspace=True))]
     names[0] = names[0] or "_c0"  # an unnamed index, as pandas and R write it
     _check_header(names, files[0])
-    return spark.read.csv(
+    return reader.csv(
         [file.for_reader for file in files],
         StructType([StructField(name, StringType()) for name in names]),
         sep=separator,
@@ -44,6 +49,7 @@ def read_text_columns(spark: SparkSession, files: list[Location]) -> DataFrame:
         ignoreTrailingWhiteSpace=True,
         mode="FAILFAST",
         multiLine=True,
+        unescapedQuoteHandling="RAISE_ERROR",
         enforceSchema=len(files) == 1,  # several files must have the same header
     )
 
@@ -61,31 +67,39 @@ def _check_header(names: list[str], file: Location) -> None:
         raise InputError(f"The header of {file} names {count} columns '{name}'. Give each its own name.")
 
 
-def with_number_types(frame: DataFrame, keep_as_text: Collection[str]) -> DataFrame:
+def with_number_types(frame: DataFrame, keep_as_text: Collection[str], files: list[Location]) -> DataFrame:
     """Text columns that hold only whole numbers as longs, and those that hold only numbers as doubles."""
     texts = [name for name, kind in frame.dtypes if kind == "string"]
-    traits = SparkPartitions.of(frame.select(*map(column, texts))).map(_traits).reduce(np.logical_and)
+    traits = SparkPartitions.of(frame.select(*map(quoted, texts))).map(_traits).reduce(np.logical_and)
     types = {}
-    for name, (is_empty, is_whole, is_decimal, is_decoded) in zip(texts, traits, strict=True):
+    for name, (is_empty, is_decoded, _, is_whole, *is_decimal) in zip(texts, traits, strict=True):
         if not is_decoded:
             raise InputError(f"Column '{name}' holds bytes that are not UTF-8. Save the file as UTF-8.")
-        if not is_empty and name not in keep_as_text and (is_whole or is_decimal):
+        if not is_empty and name not in keep_as_text and (is_whole or any(is_decimal)):
             types[name] = "long" if is_whole else "double"
-    return frame.select(*(column(name).cast(types.get(name, kind)).alias(name) for name, kind in frame.dtypes))
+    if not all(is_one_line for _, _, is_one_line, *_ in traits):
+        _check_quotes(frame.sparkSession, files)
+    return frame.select(*(quoted(name).cast(types.get(name, kind)).alias(name) for name, kind in frame.dtypes))
+
+
+def all_whole(values: pa.Array) -> bool:
+    return _all_match(values, _WHOLE)
 
 
 def _traits(batch: pa.RecordBatch) -> Flags:
-    def every(flags: pa.Array) -> bool:
-        return flags.false_count == 0
+    patterns = f"^[^{_UNDECODABLE}]*$", r"^[^\r\n]*$", _WHOLE, *_DECIMAL_STYLES
+    distinct = (cells.unique().drop_null() for cells in batch.columns)
+    return np.array([[not len(values), *(_all_match(values, each) for each in patterns)] for values in distinct])
 
-    return np.array(
-        [
-            (
-                len(values) == 0,
-                every(pc.match_substring_regex(values, _WHOLE)),
-                every(pc.match_substring_regex(values, _DECIMAL)),
-                every(pc.invert(pc.match_substring(values, _UNDECODABLE))),
-            )
-            for values in (cells.unique().drop_null() for cells in batch.columns)
-        ]
-    )
+
+def _all_match(values: pa.Array, pattern: str) -> bool:
+    return bool(pc.match_substring_regex(values, pattern).false_count == 0)
+
+
+def _check_quotes(spark: SparkSession, files: list[Location]) -> None:
+    """A quote that is never closed takes the rest of its file for one cell, and Spark says nothing."""
+    lines = spark.read.text([file.for_reader for file in files])
+    quotes = F.sum(F.length("value") - F.length(F.translate("value", '"', "")))
+    unpaired = lines.groupBy("_metadata.file_path").agg((quotes % 2).alias("odd")).where("odd = 1").first()
+    if unpaired:
+        raise InputError(f"{Location.reported(spark, unpaired[0])} {STRAY_QUOTE}.")

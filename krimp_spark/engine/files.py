@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Any
@@ -25,8 +25,7 @@ class Location:
         if not path:
             raise InputError("A path is empty. Give a file or a folder.")
         given = cls(spark, path)
-        uri = given._system.makeQualified(given._path).toString()
-        return cls(spark, "file:" + os.path.realpath(uri.removeprefix("file:")) if uri.startswith("file:") else uri)
+        return cls(spark, _resolved(given._system.makeQualified(given._path).toString()))
 
     @classmethod
     def reported(cls, spark: SparkSession, url: str) -> "Location":
@@ -51,6 +50,10 @@ class Location:
     def for_reader(self) -> str:
         """Spark's readers take every path for a glob."""
         return _GLOB_CHARACTER.sub(r"\\\1", self.uri)
+
+    def fixed_part(self) -> "Location":
+        """Itself, or for a glob the deepest folder that all its matches share."""
+        return self if self.exists() else self.parent.fixed_part()
 
     def contains(self, other: "Location") -> bool:
         return f"{other.uri}/".startswith(f"{self.uri.rstrip('/')}/")
@@ -122,6 +125,17 @@ class Location:
 @cache
 def _hadoop_path(spark: SparkSession) -> Any:
     return getattr(spark._jvm, "org.apache.hadoop.fs.Path")
+
+
+def distinct_files(places: Iterable[Location]) -> list[Location]:
+    """Each file once, though it may be named twice or have a link beside it."""
+    files = (file for place in places for file in place.files())
+    by_target = {_resolved(file.uri): file for file in files}
+    return sorted(by_target.values(), key=lambda file: file.uri)
+
+
+def _resolved(uri: str) -> str:
+    return "file:" + os.path.realpath(uri.removeprefix("file:")) if uri.startswith("file:") else uri
 
 
 def refuse_skipped(files: list[Location]) -> None:

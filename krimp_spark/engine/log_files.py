@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from krimp_spark.engine.files import Location, refuse_skipped
+from krimp_spark.engine.files import Location, distinct_files, refuse_skipped
 
 _UNREADABLE = {
     b"\x1f\x8b": "is gzipped, but its name does not end in .gz. Rename it",
@@ -19,7 +19,7 @@ _UNREADABLE = {
 
 def read_lines(spark: SparkSession, sources: Sequence[Location]) -> DataFrame:
     """Each line as bytes, with its file, the offset of its split, and a position that counts up in a split."""
-    files = list(dict.fromkeys(file for source in sources for file in source.files()))
+    files = distinct_files(sources)
     refuse_skipped(files)
     lines = spark.read.option("ignoreCorruptFiles", False).text([file.for_reader for file in files])
     return lines.select(

@@ -16,7 +16,7 @@ from krimp_spark.errors import InputError
 from krimp_spark.itemsets.sets import Itemsets
 from krimp_spark.itemsets.vocabulary import Column, Vocabulary
 
-_ABOUT, _CODE_TABLE, _ITEMS, _KNOWN = "_model.json", "code-table.parquet", "_items.parquet", "_known.parquet"
+_ABOUT, _CODE_TABLE, _ITEMS, _KNOWN = "_model.json", "part-0.parquet", "_items.parquet", "_known.parquet"
 
 
 def save_model(model: Model, folder: Location) -> None:
@@ -26,7 +26,6 @@ def save_model(model: Model, folder: Location) -> None:
     about = {
         "format_version": FORMAT_VERSION,
         "columns": [column._asdict() for column in vocabulary.columns],
-        "shortest": model.shortest,
         "min_support": model.compression.min_support,
         "n_candidates": model.compression.n_candidates,
         "exact": model.compression.exact,
@@ -57,7 +56,7 @@ def load_model(place: Location) -> Model:
         elements = _sets(code_table)._replace(counts=np.array(code_table["usage"]))
         table = CodeTable(elements.take(elements.lengths > 1), elements.counts[elements.lengths == 1])
         compression = Compression(table, about["min_support"], about["n_candidates"], about["exact"])
-        model = Model(vocabulary, compression, about["shortest"], _sets(known))
+        model = Model(vocabulary, compression, _sets(known))
         # The kernels trust item numbers.
         numbers = np.append(elements.items, model.known.items)
         if table.n_items != vocabulary.size or not np.all((numbers >= 0) & (numbers < vocabulary.size)):

@@ -76,9 +76,10 @@ def _check_replaceable(output: Location) -> None:
         raise InputError(f"The output {output} is a file. Choose a new or empty folder for --output.")
     manifest = read_manifest(output)
     ours = [*manifest["folders"], MANIFEST] if manifest else []
-    for child in output.children():
-        if child.name not in ours:
-            raise InputError(
-                f"{output} holds '{child.name}', which krimp-spark did not write, so it will not be replaced. "
-                "Choose another --output folder, or move that away."
-            )
+    foreign = [child for child in output.children() if child.name not in ours]
+    foreign = foreign or [file for file in output.files() if not file.name.startswith(("part-", "_", MANIFEST))]
+    if foreign:
+        raise InputError(
+            f"{output} holds '{foreign[0].name}', which krimp-spark did not write, so it will not be replaced. "
+            "Choose another --output folder, or move that away."
+        )

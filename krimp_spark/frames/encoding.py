@@ -10,7 +10,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 from pyspark.sql.pandas.types import to_arrow_type
 
-from krimp_spark.engine.columns import column, require_columns
+from krimp_spark.engine.columns import quoted, require_columns
 from krimp_spark.engine.spark_partitions import Batches, SparkPartitions
 from krimp_spark.engine.tables import Table
 from krimp_spark.errors import InputError
@@ -66,9 +66,12 @@ def learn_encoding(table: Table, settings: TableSettings, max_values: int) -> En
     return Encoding(_encoder(Vocabulary.of(counts), profiles), profiles, left_out)
 
 
-def encoding_with(vocabulary: Vocabulary, frame: DataFrame) -> Encoding:
+def encoding_with(vocabulary: Vocabulary, frame: DataFrame, settings: TableSettings) -> Encoding:
+    require_columns(settings.ignore, frame.columns, "table.ignore")
     require_columns((name for name, _ in vocabulary.columns), frame.columns, "the model")
     for position, (name, is_set) in enumerate(vocabulary.columns):
+        if name in settings.ignore:
+            raise InputError(f"The model uses column '{name}', which table.ignore names. Fit a model without it.")
         kind = frame.schema[name].dataType
         if _is_set(kind) != is_set or not _can_hold(kind, vocabulary.values.take(vocabulary.items_of(position))):
             raise InputError(
@@ -81,8 +84,8 @@ def encoding_with(vocabulary: Vocabulary, frame: DataFrame) -> Encoding:
 
 def keyed_batches(table: Table, names: Sequence[str]) -> SparkPartitions[pa.RecordBatch]:
     """The named columns, and last a hash of the id, which is alike for 7 and "7"."""
-    key = F.xxhash64(column(table.id_column).cast("string"))
-    return SparkPartitions.of(table.frame.select(*map(column, names), key))
+    key = F.xxhash64(quoted(table.id_column).cast("string"))
+    return SparkPartitions.of(table.frame.select(*map(quoted, names), key))
 
 
 def encode_batch(batch: pa.RecordBatch, encoder: Encoder, seed: int) -> Rows:
@@ -170,7 +173,7 @@ def _profiles(
                 counted = pa.record_batch([np.full(len(values), position), values, counts], ["at", "value", "n"])
                 yield counted[: FEW_VALUES + 1] if name in only_if_few else counted
 
-    batches = SparkPartitions.of(frame.select(*map(column, names)))
+    batches = SparkPartitions.of(frame.select(*map(quoted, names)))
     counts = (
         batches.stream(count)
         .to_frame("at long, value string, n long")

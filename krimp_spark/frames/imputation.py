@@ -42,17 +42,17 @@ def impute(table: Table, settings: Settings, model: Model | None = None) -> Impu
             "or rename that column."
         )
     if model:
-        encoding = encoding_with(model.vocabulary, table.frame)
+        encoding = encoding_with(model.vocabulary, table.frame, settings.table)
     else:
         encoding = learn_encoding(table, settings.table, settings.impute.max_values)
     encoder, seed = encoding.encoder, settings.seed
     with encoded(table, encoding, seed).cached() as blocks:
-        plan = reuse(blocks, encoder, model) if model else fit(blocks, encoder, settings)
+        plan = reuse(blocks, encoder, model, settings) if model else fit(blocks, encoder, settings)
         filled = _count_fills(blocks, plan)
     completer = plan.completer
 
     def complete(batch: pa.RecordBatch) -> pa.RecordBatch:
-        completed, changed = encoder.fill(batch, completer.fills(encode_batch(batch, encoder, seed)))
+        completed, changed = encoder.fill(batch, completer.fills(encode_batch(batch, encoder, seed)), completer.kinds)
         return completed.set_column(completed.num_columns - 1, IMPUTED, changed)
 
     schema = T.StructType([*table.frame.schema.fields, T.StructField(IMPUTED, T.ArrayType(T.StringType()))])

@@ -71,6 +71,5 @@ def code_table(table: Table, settings: Settings) -> tuple[Model, Encoding]:
     vocabulary = encoding.encoder.vocabulary
     with encoded(table, encoding, settings.seed).cached() as blocks:
         compression = compress(blocks, vocabulary.size, settings.krimp)
-        kinds = encoding.encoder.kinds
-        known = Survey.gather(blocks, kinds, vocabulary.size).known(kinds)
-    return model_of(vocabulary, compression, known), encoding
+        survey = Survey.gather(blocks, encoding.encoder.kinds, vocabulary.size)
+    return model_of(encoding.encoder, compression, survey), encoding

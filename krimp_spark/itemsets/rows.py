@@ -48,9 +48,10 @@ class HoleKinds(NamedTuple):
     def with_unknown_members(self, rows: Rows) -> Flags:
         return self.among(rows, ~self.is_cell)
 
-    def without(self, kinds: Ints) -> "HoleKinds":
-        """The same kinds, but the given ones are never filled."""
-        return self._replace(options=self.options.keep_entries(~np.isin(self.options.owners, kinds)))
+    def without(self, kinds: list[int], items: Flags) -> "HoleKinds":
+        """The same kinds, but holes of the given ones are never filled, nor is any with a flagged item."""
+        dropped = np.isin(self.options.owners, kinds) | items[self.options.items]
+        return self._replace(options=self.options.keep_entries(~dropped))
 
 
 class Sample(NamedTuple):

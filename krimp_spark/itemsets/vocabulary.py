@@ -98,7 +98,7 @@ class Encoder:
                 holes.append(_look_up(batch[column.companion], *self._globs[column]))
         return Rows(_as_sets(observed, len(batch)), _as_sets(holes, len(batch)), keys)
 
-    def fill(self, batch: pa.RecordBatch, fills: Itemsets) -> tuple[pa.RecordBatch, pa.Array]:
+    def fill(self, batch: pa.RecordBatch, fills: Itemsets, kinds: HoleKinds) -> tuple[pa.RecordBatch, pa.Array]:
         """The batch with the filled items written in, and for each row the names of the changed columns."""
         owners, changed = fills.owners, []
         for position, column in enumerate(self.vocabulary.columns):
@@ -108,15 +108,15 @@ class Encoder:
                 owners[here],
                 self.vocabulary.values.take(fills.items[here]),
             )
-            if len(self._items[position]):
-                if column.is_set:
-                    filled = _with_members(cells, rows, values)
-                    rows = np.append(rows, np.flatnonzero(cells.is_null().to_numpy(zero_copy_only=False)))
-                else:
-                    is_filled = np.bincount(rows, minlength=len(cells)) > 0
-                    filled = pc.replace_with_mask(cells, pa.array(is_filled), values.cast(cells.type))
-                index = batch.schema.get_field_index(column.name)
-                batch = batch.set_column(index, batch.field(index), filled)
+            is_filled = np.bincount(rows, minlength=len(cells)) > 0
+            if column.is_set:
+                is_null = cells.is_null().to_numpy(zero_copy_only=False)
+                is_filled |= is_null & (len(kinds.options.at(position)) > 0)  # perhaps with no member at all
+                cells = _with_members(cells, rows, values, stays_null=is_null & ~is_filled)
+            elif len(rows):
+                cells = pc.replace_with_mask(cells, pa.array(is_filled), values.cast(cells.type))
+            index, rows = batch.schema.get_field_index(column.name), np.flatnonzero(is_filled)
+            batch = batch.set_column(index, batch.field(index), cells)
             changed.append((rows, np.full(len(rows), position)))
         positions = _as_sets(changed, len(batch))
         names = pa.array([column.name for column in self.vocabulary.columns])
@@ -151,9 +151,11 @@ def _as_sets(pairs: Sequence[tuple[Ints, Ints]], size: int) -> Itemsets:
     return Itemsets.from_pairs(np.concatenate(owners), np.concatenate(items), size)
 
 
-def _with_members(sets: pa.Array, rows: Ints, values: pa.Array) -> pa.Array:
+def _with_members(sets: pa.Array, rows: Ints, values: pa.Array, stays_null: Flags) -> pa.Array:
     """Each list as it was, followed by its row's new values."""
     owners = np.append(np.repeat(np.arange(len(sets)), sets.value_lengths().fill_null(0)), rows)
     members = pa.concat_arrays([sets.flatten(), values.cast(sets.type.value_type)])
     starts = starts_of(np.bincount(owners, minlength=len(sets)))
-    return pa.ListArray.from_arrays(starts, members.take(np.argsort(owners, kind="stable")), type=sets.type)
+    return pa.ListArray.from_arrays(
+        starts, members.take(np.argsort(owners, kind="stable")), sets.type, mask=pa.array(stays_null)
+    )

@@ -1,5 +1,6 @@
 """What a user agent says about its device, browser and system, and whether it is a robot's."""
 
+import re
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ import crawleruseragents
 import ua_parser
 
 NONE = "none"
+IPV4 = re.compile(r"(?<!\d)\d{1,3}([.-]\d{1,3}){3}(?!\d)")
 _LONGEST_AGENT = 512  # bytes; real ones are shorter, and the libraries' time grows with the length
 _MOBILE_SYSTEMS = {"Android", "iOS", "BlackBerry OS", "Windows Phone", "Symbian OS", "KaiOS", "Firefox OS"}
 _DESKTOP_SYSTEMS = {"Windows", "Mac OS X", "Mac OS", "Chrome OS", "Linux", "Ubuntu", "Fedora", "Debian"}
@@ -26,7 +28,9 @@ def classify(field: bytes) -> Agent:
         return Agent(NONE, NONE, NONE, False)
     parsed = ua_parser.parse(text).with_defaults()
     is_robot = parsed.device.family == "Spider" or crawleruseragents.is_crawler(text)
-    return Agent(_device(text, parsed.os.family), parsed.user_agent.family, parsed.os.family, is_robot)
+    # For apps, the family is free text from the agent.
+    browser = "Other" if IPV4.search(parsed.user_agent.family) else parsed.user_agent.family
+    return Agent(_device(text, parsed.os.family), browser, parsed.os.family, is_robot)
 
 
 def _device(text: str, system: str) -> str:

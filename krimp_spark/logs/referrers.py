@@ -4,15 +4,26 @@ import re
 from collections import Counter
 from collections.abc import Collection
 
-from krimp_spark.logs.agents import NONE
+from krimp_spark.logs.agents import IPV4, NONE
 
 INTERNAL = "internal"
-ADDRESS = "ip-address"  # stands for any numeric host, which could be a client's
+ADDRESS = "ip-address"  # stands for any host with an address in it, which could be a client's
 _LEAST_SHARE = 0.05
+_MOST_HOSTS = 10_000
 
 
 def host_name(authority: bytes) -> str:
-    return re.sub(r"\.?(:\d*)?$", "", authority.decode(errors="backslashreplace").lower(), count=1)
+    """Without its port. Empty if it is no host: then it may be part of a password."""
+    match = re.fullmatch(r"([^:]+?|\[.*\])\.?(:\d*)?", authority.decode(errors="backslashreplace").lower())
+    return match[1] if match else ""
+
+
+def most_frequent(hosts: Counter[str]) -> Counter[str]:
+    """Bounded, for the driver. The long tail counts as one host without a name."""
+    if len(hosts) <= _MOST_HOSTS:
+        return hosts
+    kept = Counter(dict(hosts.most_common(_MOST_HOSTS)))
+    return kept + Counter({"": hosts.total() - kept.total()})
 
 
 def infer_site_hosts(asset_referrers: Counter[str]) -> list[str]:
@@ -20,7 +31,8 @@ def infer_site_hosts(asset_referrers: Counter[str]) -> list[str]:
     by_site: Counter[str] = Counter()
     for host, count in asset_referrers.items():
         by_site[_site(host)] += count
-    return sorted(host for host, count in by_site.items() if count >= _LEAST_SHARE * by_site.total())
+    least = _LEAST_SHARE * by_site.total()
+    return sorted(host for host, count in by_site.items() if host and count >= least)
 
 
 def label(host: str, site_hosts: Collection[str]) -> str:
@@ -28,11 +40,11 @@ def label(host: str, site_hosts: Collection[str]) -> str:
         return NONE
     if any(_site(host) == _site(own.lower()) for own in site_hosts):
         return INTERNAL
-    return ADDRESS if is_numeric(host) else host
+    return ADDRESS if holds_address(host) else host
 
 
-def is_numeric(host: str) -> bool:
-    return bool(re.fullmatch(r"[\d.]+|\[.*", host))
+def holds_address(host: str) -> bool:
+    return host.startswith("[") or bool(IPV4.search(host))
 
 
 def _site(host: str) -> str:

@@ -14,10 +14,10 @@ from krimp_spark.arrays import Flags, Ints
 from krimp_spark.logs.agents import classify
 from krimp_spark.logs.formats import FORMATS, grammar
 from krimp_spark.logs.parser import BLANK, READ, Requests, parse
-from krimp_spark.logs.referrers import host_name
+from krimp_spark.logs.referrers import host_name, most_frequent
 from krimp_spark.settings import LogSettings
 
-_SESSION_TOKEN = re.compile(rb";jsessionid=[^/;]*", re.IGNORECASE)
+_PATH_PARAMETER = re.compile(rb";[^/;=]*=[^/;]*")  # such as ;jsessionid=, which is as private as a query
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Tally:
             self.filtered + other.filtered,
             min(self.first_time, other.first_time),
             max(self.last_time, other.last_time),
-            self.asset_referrers + other.asset_referrers,
+            most_frequent(self.asset_referrers + other.asset_referrers),
         )
 
 
@@ -84,7 +84,7 @@ def sift(lines: pa.Array, settings: LogSettings) -> Sifted:
 
 def _page(path: bytes) -> str:
     """Bytes that are not UTF-8 are spelt `\\xff`, as Apache spells them."""
-    return _SESSION_TOKEN.sub(b"", path).decode(errors="backslashreplace")
+    return _PATH_PARAMETER.sub(b"", path).decode(errors="backslashreplace")
 
 
 def _is_asset(pages: pa.Array, extensions: tuple[str, ...]) -> Flags:
