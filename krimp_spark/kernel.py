@@ -73,8 +73,10 @@ def _cache_folder() -> str:
     """
     if not Path(__file__).is_file():
         return ""
-    sources = (path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
-    digest = hashlib.sha256(b"".join(source for source in sources if b"krimp_spark.kernel" in source))
+    sources = {path: path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py"))}
+    # Whole folders count, because kernels freeze constants from the plain modules beside them.
+    folders = {path.parent for path, source in sources.items() if b"krimp_spark.kernel" in source}
+    digest = hashlib.sha256(b"".join(source for path, source in sources.items() if path.parent in folders))
     digest.update(f"bounds checked: {numba.config.BOUNDSCHECK}".encode())
     root = numba.config.CACHE_DIR or os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     folder = Path(root, "krimp-spark", digest.hexdigest()[:16])

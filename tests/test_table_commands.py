@@ -143,6 +143,12 @@ def test_a_model_of_text_codes_suits_a_csv_with_only_numeric_ones(cli, tmp_path)
     assert [row.code for row in data.collect()] == ["1", "X"]
 
 
+def test_a_wide_csv_is_completed(cli, tmp_path):
+    lines = [["row_id", *(f"c{at}" for at in range(80))], ["0", *"x" * 80], ["1", "", *"x" * 79]]
+    (tmp_path / "a.csv").write_text("".join(",".join(line) + "\n" for line in lines))
+    assert by_id(cli.succeeds("impute", tmp_path / "a.csv")).select("c0").collect() == [("x",), ("x",)]
+
+
 def test_a_catalog_table_is_read_by_name(cli, spark):
     spark.createDataFrame([("a", "x")] * 3 + [("b", "y")], "one string, two string").write.saveAsTable("letters")
     found = cli.succeeds("mine", "default.letters").read("itemsets").orderBy("freq").collect()

@@ -1,4 +1,4 @@
-"""The covers of distinct rows under a changing code table, and what one change would do to them.
+"""The covers of distinct rows under a changing code table.
 
 Two structures make a trial cheap. Bitsets over the rows say where an item is still free once all
 patterns of some length and longer have had their turn; their AND over a candidate's items leaves only the
@@ -13,12 +13,12 @@ import numpy as np
 from krimp_spark.arrays import Bytes, Ints, Words, starts_of
 from krimp_spark.bits import ALL, NONE, ONE, bit, lowest
 from krimp_spark.itemsets.sets import Itemsets
-from krimp_spark.kernel import kernel, local_word, prefetch, step
+from krimp_spark.kernel import kernel, step
 
 ADD, DROP = 1, -1
 
 _LEVELS = 26  # patterns too long for a level of their own are looked up by presence
-_PRESENT = 0  # the level at which an item is free wherever it occurs
+PRESENT = 0  # the level at which an item is free wherever it occurs
 _BITSET_BYTES = 128 << 20
 _BITSET_DENSITY = 1 / 256  # the rows of a rarer item are quicker to visit from a list
 _LONGEST = 1 << 30
@@ -62,8 +62,8 @@ def cover_index(rows: Itemsets, n_items: int) -> CoverIndex:
     common = np.flatnonzero(holders.lengths >= _BITSET_DENSITY * rows.size).max(initial=-1) + 1
     levels = min(_LEVELS, rows.lengths.max(initial=0) + 2)
     free = np.zeros((levels, min(common, _BITSET_BYTES // (8 * levels * max(words, 1))), words), np.uint64)
-    _mark_present(holders, free[_PRESENT])
-    free[1:] = free[_PRESENT]
+    _mark_present(holders, free[PRESENT])
+    free[1:] = free[PRESENT]
     spans = np.zeros((rows.size, 3), np.int64)
     index = CoverIndex(
         rows,
@@ -114,65 +114,9 @@ def _mark_present(holders: Itemsets, present: Words) -> None:
 
 
 @step
-def try_change(index: CoverIndex, trial: Trial, items: Ints, element: int, sign: int) -> int:
-    """Find what adding or dropping a pattern does to the usages, and return how many are touched.
-
-    An added pattern enters at the end of its length class, so `element` must exceed those in the table.
-    The index is only read. The caller clears the trial with `forget`.
-    """
-    n_rows = _rows_where_free(index, trial, items, len(items) + (sign == DROP))
-    n_touched = 0
-    if n_rows:
-        _flag(trial, items, 1)
-        key = _key(len(items), element)
-        for turn, row in enumerate(trial.rows[:n_rows]):
-            _fetch_early(index, trial.rows[min(turn + 2, n_rows - 1)])
-            words = _mask_words(index, row)
-            if words == 1:  # nearly all rows: the same step, with its masks in registers
-                narrow = RowMasks(local_word(), local_word(), local_word())
-                n_touched = _cover_both_ways(index, trial, narrow, row, 1, key, sign, n_touched)
-            else:
-                n_touched = _cover_both_ways(index, trial, trial.masks, row, words, key, sign, n_touched)
-        _flag(trial, items, 0)
-    return n_touched
-
-
-@step
-def forget(trial: Trial, n_touched: int) -> None:
-    for element in trial.touched[:n_touched]:
-        trial.change[element], trial.is_touched[element] = 0, 0
-
-
-@step
-def make_change(index: CoverIndex, trial: Trial, items: Ints, element: int, sign: int) -> bool:
-    """Add or drop a pattern. Returns False, with nothing changed, if `with_more_room` is needed first."""
-    rows = trial.rows[: _rows_where_free(index, trial, items, _PRESENT)]
-    if sign == ADD:
-        needed = 0
-        for row in rows:
-            needed += _room_to_move(index, row)
-        if index.used_entries[0] + needed > len(index.entries):
-            return False
-    _flag(trial, items, 1)
-    key = _key(len(items), element)
-    for row in rows:
-        words = _mask_words(index, row)
-        if _locate(index, trial, row, words, trial.masks.pattern) == len(items):
-            offset = _cover_until(index, row, words, key, trial.masks.left_with) - index.spans[row, 0]
-            if sign == ADD:
-                _insert(index, row, words, offset, key, trial.masks.pattern)
-            else:
-                _remove(index, row, words, offset)
-            if _take(trial.masks.pattern, 0, trial.masks.left_with, words):
-                _refresh(index, trial, row, words)
-    _flag(trial, items, 0)
-    return True
-
-
-@step
-def _rows_where_free(index: CoverIndex, trial: Trial, items: Ints, length: int) -> int:
+def rows_where_free(index: CoverIndex, trial: Trial, items: Ints, length: int) -> int:
     """List at least the rows in which no pattern of `length` or longer covers any of the items."""
-    free = index.free[length if length < len(index.free) else _PRESENT]
+    free = index.free[length if length < len(index.free) else PRESENT]
     n_rows, rarest = 0, items[-1]
     if rarest >= len(free):
         for entry in range(index.holders.starts[rarest], index.holders.starts[rarest + 1]):
@@ -208,71 +152,19 @@ def _intersect(one: Words, other: Words, both: Words) -> bool:
 
 
 @step
-def _cover_both_ways(
-    index: CoverIndex,
-    trial: Trial,
-    masks: RowMasks,
-    row: int,
-    words: int,
-    key: np.uint64,
-    sign: int,
-    n_touched: int,
-) -> int:
-    """Cover a row with and without the flagged pattern, and record where the two covers differ."""
-    if _locate(index, trial, row, words, masks.pattern) != _length(key):
-        return n_touched
-    entries, end = index.entries, index.spans[row, 1]
-    entry = _cover_until(index, row, words, key, masks.left_with)
-    for word in range(words):
-        masks.left_without[word] = masks.left_with[word]
-    if not _take(masks.pattern, 0, masks.left_with, words):
-        return n_touched
-
-    weight = sign * index.rows.counts[row]
-    n_touched = _record(trial, _element(key), weight, n_touched)
-    entry += 1 + words if sign == DROP else 0
-    n_flips = 0
-    while entry < end:
-        used_with = _take(entries, entry + 1, masks.left_with, words)
-        used_without = _take(entries, entry + 1, masks.left_without, words)
-        # Noted without a branch, which would be mispredicted a few times in every row.
-        trial.flips[np.uint64(n_flips)] = 2 * _element(entries[np.uint64(entry)]) + used_with
-        n_flips += used_with != used_without
-        entry += 1 + words
-    for flip in trial.flips[:n_flips]:
-        n_touched = _record(trial, flip >> 1, weight if flip & 1 else -weight, n_touched)
-    for word in range(words):
-        differing = masks.left_with[word] ^ masks.left_without[word]
-        while differing:
-            position = lowest(differing, word)
-            differing &= differing - ONE
-            item = index.rows.items[index.rows.starts[row] + position]
-            alone_with = masks.left_with[word] & bit(position)
-            n_touched = _record(trial, item, weight if alone_with else -weight, n_touched)
-    return n_touched
-
-
-@step
-def _fetch_early(index: CoverIndex, row: int) -> None:
-    prefetch(index.rows.items, index.rows.starts[row])
-    for line in range(6):
-        prefetch(index.entries, index.spans[row, 0] + 8 * line)
-
-
-@step
-def _cover_until(index: CoverIndex, row: int, words: int, key: np.uint64, left: Words) -> int:
+def cover_until(index: CoverIndex, row: int, words: int, key: np.uint64, left: Words) -> int:
     """Cover a row with the patterns that come before `key`, and return the entry after them."""
     entry, end = index.spans[row, 0], index.spans[row, 1]
     for word in range(words):
         left[word] = ALL
     while entry < end and index.entries[np.uint64(entry)] < key:
-        _take(index.entries, entry + 1, left, words)
+        take(index.entries, entry + 1, left, words)
         entry += 1 + words
     return entry
 
 
 @step
-def _take(masks: Words, first: int, left: Words, words: int) -> bool:
+def take(masks: Words, first: int, left: Words, words: int) -> bool:
     """Cover with the mask that starts at `first`, if all its positions are left."""
     clash = NONE
     for word in range(words):
@@ -283,17 +175,7 @@ def _take(masks: Words, first: int, left: Words, words: int) -> bool:
 
 
 @step
-def _record(trial: Trial, element: int, change: int, n_touched: int) -> int:
-    at = np.uint64(element)
-    trial.change[at] += change
-    trial.touched[np.uint64(n_touched)] = element
-    n_touched += trial.is_touched[at] == 0
-    trial.is_touched[at] = 1
-    return n_touched
-
-
-@step
-def _locate(index: CoverIndex, trial: Trial, row: int, words: int, pattern: Words) -> int:
+def locate(index: CoverIndex, trial: Trial, row: int, words: int, pattern: Words) -> int:
     """Make the mask of the flagged items within a row, and return how many of them it holds."""
     first, end = index.rows.starts[row], index.rows.starts[row + 1]
     held = 0
@@ -308,86 +190,27 @@ def _locate(index: CoverIndex, trial: Trial, row: int, words: int, pattern: Word
 
 
 @step
-def _refresh(index: CoverIndex, trial: Trial, row: int, words: int) -> None:
-    """Cover a row, and bring the bitsets in line."""
-    first, left = index.rows.starts[row], trial.masks.left_with
-    left[:words] = ALL
-    for entry in range(index.spans[row, 0], index.spans[row, 1], 1 + words):
-        if _take(index.entries, entry + 1, left, words):
-            for word in range(words):
-                bits = index.entries[entry + 1 + word]
-                while bits:
-                    _set_covered_by(index, row, first + lowest(bits, word), _length(index.entries[entry]))
-                    bits &= bits - ONE
-    for position in range(index.rows.starts[row + 1] - first):
-        if left[position >> 6] & bit(position):
-            _set_covered_by(index, row, first + position, 1)
-
-
-@step
-def _set_covered_by(index: CoverIndex, row: int, occurrence: int, length: int) -> None:
-    before, item = index.covered_by[occurrence], index.rows.items[occurrence]
-    if before != length and item < index.free.shape[1]:
-        index.covered_by[occurrence] = length
-        for level in range(min(before, length) + 1, min(max(before, length) + 1, len(index.free))):
-            index.free[level, item, row >> 6] ^= bit(row)
-
-
-@step
-def _insert(index: CoverIndex, row: int, words: int, offset: int, key: np.uint64, mask: Words) -> None:
-    entries, span = index.entries, index.spans[row]
-    room = _room_to_move(index, row)
-    if room:
-        start, size = index.used_entries[0], span[1] - span[0]
-        for moved in range(size):
-            entries[start + moved] = entries[span[0] + moved]
-        span[0], span[1], span[2] = start, start + size, start + room
-        index.used_entries[0] += room
-    entry = span[0] + offset
-    for moved in range(span[1] - 1, entry - 1, -1):
-        entries[moved + 1 + words] = entries[moved]
-    entries[entry] = key
-    for word in range(words):
-        entries[entry + 1 + word] = mask[word]
-    span[1] += 1 + words
-
-
-@step
-def _remove(index: CoverIndex, row: int, words: int, offset: int) -> None:
-    index.spans[row, 1] -= 1 + words
-    for moved in range(index.spans[row, 0] + offset, index.spans[row, 1]):
-        index.entries[moved] = index.entries[moved + 1 + words]
-
-
-@step
-def _room_to_move(index: CoverIndex, row: int) -> int:
-    """The new room that a row needs to list one more pattern: none, unless its own is full."""
-    end = index.spans[row, 1] + 1 + _mask_words(index, row)
-    return 0 if end <= index.spans[row, 2] else 2 * (end - index.spans[row, 0])
-
-
-@step
-def _mask_words(index: CoverIndex, row: int) -> int:
+def n_mask_words(index: CoverIndex, row: int) -> int:
     return (index.rows.starts[row + 1] - index.rows.starts[row] + 63) >> 6
 
 
 @step
-def _flag(trial: Trial, items: Ints, flag: int) -> None:
+def flag_items(trial: Trial, items: Ints, flag: int) -> None:
     for item in items:
         trial.in_pattern[item] = flag
 
 
 @step
-def _key(length: int, element: int) -> np.uint64:
+def pattern_key(length: int, element: int) -> np.uint64:
     """Keys ascend in cover order: longer patterns first, then those accepted earlier."""
     return np.uint64((_LONGEST - length) << 32 | element)
 
 
 @step
-def _length(key: np.uint64) -> int:
+def key_length(key: np.uint64) -> int:
     return _LONGEST - int(np.int64(key) >> 32)
 
 
 @step
-def _element(key: np.uint64) -> int:
+def key_element(key: np.uint64) -> int:
     return int(np.int64(key) & 0xFFFFFFFF)

@@ -8,19 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from krimp_spark.arrays import Flags, Floats, Ints
-from krimp_spark.codetable.index import (
-    ADD,
-    DROP,
-    CoverIndex,
-    Trial,
-    cover_index,
-    forget,
-    make_change,
-    new_trial,
-    try_change,
-    with_more_room,
-)
+from krimp_spark.codetable.changes import make_change
+from krimp_spark.codetable.index import ADD, DROP, CoverIndex, Trial, cover_index, new_trial, with_more_room
 from krimp_spark.codetable.table import CodeTable, in_cover_order
+from krimp_spark.codetable.trials import forget, try_change
 from krimp_spark.itemsets.sets import Itemsets
 from krimp_spark.kernel import kernel, step
 

@@ -24,7 +24,7 @@ _CAUSES = {
         'has times in nanoseconds, which Spark cannot read. In pandas, write it with coerce_timestamps="us"'
     ),
     r"CANNOT_MERGE_(INCOMPATIBLE|SCHEMAS)": "gives a column another type than the other files do. Cast them alike",
-    r"Relative path in absolute URI": "has a colon in its name, which Hadoop's globs cannot take. Give its folder, or rename it",
+    r"Relative path in absolute URI": "has a colon in its name, which globs cannot take. Give its folder instead",
     r"Permission denied|AccessControlException": "cannot be accessed. Check its permissions",
 }
 

@@ -48,7 +48,7 @@ def read_table(spark: SparkSession, source: str, settings: Settings, text_column
         elif kind != "parquet":
             frame = frame.persist()
         if kind in ("delimited", "transactions"):
-            frame = _without_padding(frame, numbered_here)
+            frame = _without_padding(frame, id_column, numbered_here)
         if frame.isEmpty():
             raise InputError(f"{source} has no rows. Give a table with at least one.")
         if kind == "delimited":
@@ -115,14 +115,16 @@ def _numbered(frame: DataFrame, split: Column) -> DataFrame:
     return joined.select((F.col("_position") + F.col("_shift")).alias(ROW_ID), *map(quoted, frame.columns))
 
 
-def _without_padding(frame: DataFrame, numbered_here: bool) -> DataFrame:
+def _without_padding(frame: DataFrame, id_column: str, numbered_here: bool) -> DataFrame:
     """Editors and spreadsheets leave empty rows behind. Without ids, only those at the end are surely such."""
     cells = [(quoted(name), kind) for name, kind in frame.dtypes[numbered_here:]]
     has_value = reduce(
         or_, (F.size(cell) > 0 if kind.startswith("array") else cell.isNotNull() for cell, kind in cells)
     )
     if not numbered_here:
-        return frame.where(has_value)
+        # A lasting filter on all columns would take Spark's optimiser time exponential in their number.
+        has_id = quoted(id_column).isNotNull()
+        return frame.where(has_id) if frame.where(~has_id & has_value).isEmpty() else frame
     (last,) = frame.where(has_value).agg(F.max(ROW_ID)).collect()[0]
     return frame.where(F.col(ROW_ID) <= F.lit(last))
 
