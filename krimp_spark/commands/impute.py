@@ -1,6 +1,7 @@
 """`impute`: a table with holes in; the completed table and its model out."""
 
 from collections.abc import Iterator, Sequence
+from textwrap import shorten
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from krimp_spark.progress import stage
 from krimp_spark.settings import Settings
 
 _MOST_COLUMNS_LISTED = 12
+_LONGEST_LIST = 400  # characters
 
 
 def impute(sources: Sequence[str], folder: Location, settings: Settings) -> Outcome:
@@ -50,27 +52,24 @@ def impute(sources: Sequence[str], folder: Location, settings: Settings) -> Outc
 
 def _text_columns(model: Model) -> list[str]:
     """A day's CSV may hold only the numeric ones among a column's codes."""
-    vocabulary = model.vocabulary
-    return [
-        name
-        for position, (name, _) in enumerate(vocabulary.columns)
-        if not all_whole(vocabulary.values.take(vocabulary.items_of(position)))
-    ]
+    columns = enumerate(model.vocabulary.columns)
+    return [name for position, (name, _) in columns if not all_whole(model.vocabulary.values_of(position))]
 
 
 def _unfilled_notes(result: frames.Imputation) -> Iterator[str]:
     plan, encoder = result.plan, result.encoding.encoder
-    names = [name for name, _ in encoder.vocabulary.columns]
-    hopeless = np.flatnonzero((encoder.kinds.options.lengths == 0) & (plan.survey.holes > 0)).tolist()
-    if empty := [names[kind] for kind in hopeless if kind < len(names)]:
-        yield f"Left null, because there is no observed value to learn from: {', '.join(empty)}."
-    if globs := [encoder.glob(kind) for kind in hopeless if kind >= len(names)]:
-        yield f"Not filled, because no known member matches: {', '.join(globs[:_MOST_COLUMNS_LISTED])}."
-    kinds, fillable = encoder.kinds, plan.completer.kinds
-    narrowed = (fillable.options.lengths < kinds.options.lengths) & (plan.survey.holes > 0)
-    if seldom := [kind for kind in np.flatnonzero(narrowed).tolist() if kind not in plan.told_apart]:
-        listed = (names[kind] if kind < len(names) else encoder.glob(kind) for kind in seldom[:_MOST_COLUMNS_LISTED])
-        yield f"Not filled, or not fully, because too few rows outside a gap show these members: {', '.join(listed)}."
+    names, kinds = encoder.kind_names, np.arange(len(encoder.kind_names))
+    n_options, is_glob = encoder.kinds.options.lengths, kinds >= len(encoder.vocabulary.columns)
+    reasons = {
+        "Left null, because there is no observed value to learn from": (n_options == 0) & ~is_glob,
+        "Not filled, because no known member matches": (n_options == 0) & is_glob,
+        "Not filled, or not fully, because too few rows outside a gap show these members": (
+            (plan.completer.kinds.options.lengths < n_options) & ~np.isin(kinds, list(plan.told_apart))
+        ),
+    }
+    for reason, applies in reasons.items():
+        if listed := [names[kind] for kind in kinds[applies & (plan.survey.holes > 0)]]:
+            yield f"{reason}: {shorten(', '.join(listed), _LONGEST_LIST)}."
     for column, telling in plan.told_apart.items():
         yield (
             f"{names[column]} is left null: the rows that lack it are told from those that have it by "

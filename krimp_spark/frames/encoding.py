@@ -73,7 +73,7 @@ def encoding_with(vocabulary: Vocabulary, frame: DataFrame, settings: TableSetti
         if name in settings.ignore:
             raise InputError(f"The model uses column '{name}', which table.ignore names. Fit a model without it.")
         kind = frame.schema[name].dataType
-        if _is_set(kind) != is_set or not _can_hold(kind, vocabulary.values.take(vocabulary.items_of(position))):
+        if _is_set(kind) != is_set or not _can_hold(kind, vocabulary.values_of(position)):
             raise InputError(
                 f"Column '{name}' is {kind.simpleString()} here, which cannot hold the model's values. "
                 "Give it the type that it had in fitting."

@@ -53,6 +53,9 @@ class Vocabulary:
     def items_of(self, position: int) -> Ints:
         return np.flatnonzero(self.item_columns == position)
 
+    def values_of(self, position: int) -> pa.Array:
+        return self.values.take(self.items_of(position))
+
     def labelled(self, sets: Itemsets) -> pa.Array:
         """Each set as a list of `column=value`, or of bare values if all there is is one set column."""
         labels = self.values
@@ -69,21 +72,19 @@ class Encoder:
         """`unknown` gives, for each set column that has a companion, all the globs in it."""
         self.vocabulary = vocabulary
         self._items = [vocabulary.items_of(position) for position in range(len(vocabulary.columns))]
-        self._values = [vocabulary.values.take(items) for items in self._items]
+        self._values = [vocabulary.values_of(position) for position in range(len(vocabulary.columns))]
         self._globs: dict[Column, tuple[pa.Array, Ints]] = {}
+        self.kind_names = [column.name for column in vocabulary.columns]
         options = list(self._items)
         for column, items, values in zip(vocabulary.columns, self._items, self._values, strict=True):
             if column in unknown:
                 patterns = sorted(unknown[column])
                 self._globs[column] = pa.array(patterns, pa.string()), len(options) + np.arange(len(patterns))
+                self.kind_names += patterns
                 options += [items[globs.matches(values, [pattern])] for pattern in patterns]
         is_cell = np.zeros(len(options), bool)
         is_cell[: len(self._items)] = [not column.is_set for column in vocabulary.columns]
         self.kinds = HoleKinds(Itemsets.of(options), is_cell)
-
-    def glob(self, kind: int) -> str:
-        patterns = [pattern for patterns, _ in self._globs.values() for pattern in patterns.to_pylist()]
-        return patterns[kind - len(self._items)]
 
     def encode(self, batch: pa.RecordBatch, keys: Words) -> Rows:
         """A value outside the vocabulary is no item, and no hole either."""
