@@ -17,7 +17,7 @@ from krimp_spark.commands.outcome import Command, record
 from krimp_spark.commands.run import run
 from krimp_spark.commands.session import start_spark
 from krimp_spark.commands.sessionise import sessionise
-from krimp_spark.engine.files import Location
+from krimp_spark.engine.files import Location, matching
 from krimp_spark.engine.results import publishing
 from krimp_spark.engine.tables import is_catalog_table
 from krimp_spark.settings import Settings
@@ -43,4 +43,4 @@ def run_job(name: str, sources: Sequence[str], output: str, settings: Settings) 
 
 def _inputs(spark: SparkSession, sources: Sequence[str], model: str | None) -> list[Location]:
     paths = [source for source in sources if not is_catalog_table(spark, source)] + ([model] if model else [])
-    return [match for path in paths for match in Location.of(spark, path).matches()]
+    return matching(spark, paths)

@@ -8,7 +8,7 @@ from pyspark.sql import Observation, SparkSession
 from pyspark.sql import functions as F
 
 from krimp_spark.commands.outcome import Outcome
-from krimp_spark.engine.files import Location
+from krimp_spark.engine.files import Location, matching
 from krimp_spark.engine.log_files import read_lines, why_unreadable
 from krimp_spark.errors import InputError
 from krimp_spark.frames import sessions as frames
@@ -19,7 +19,7 @@ from krimp_spark.settings import Settings
 
 def sessionise(sources: Sequence[str], folder: Location, settings: Settings) -> Outcome:
     spark = folder.spark
-    lines = read_lines(spark, [match for source in sources for match in Location.of(spark, source).matches()])
+    lines = read_lines(spark, matching(spark, sources))
     no_lines = InputError(f"There are no log lines in {', '.join(sources)}. Give a log that is not empty.")
     if lines.isEmpty():
         raise no_lines

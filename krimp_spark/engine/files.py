@@ -127,6 +127,10 @@ def _hadoop_path(spark: SparkSession) -> Any:
     return getattr(spark._jvm, "org.apache.hadoop.fs.Path")
 
 
+def matching(spark: SparkSession, paths: Iterable[str]) -> list[Location]:
+    return [match for path in paths for match in Location.of(spark, path).matches()]
+
+
 def distinct_files(places: Iterable[Location]) -> list[Location]:
     """Each file once, though it may be named twice or have a link beside it."""
     files = (file for place in places for file in place.files())

@@ -21,6 +21,7 @@ from krimp_spark.progress import stage
 from krimp_spark.randomness import derive
 from krimp_spark.settings import TableSettings
 
+IMPUTED = "imputed"
 FEW_VALUES = 50
 MAX_GLOBS = 10_000
 _NUMBERS = T.IntegralType, T.FloatType, T.DoubleType
@@ -105,7 +106,7 @@ def _by_type(table: Table, settings: TableSettings) -> tuple[list[Column], dict[
     candidates, left_out = [], {}
     for name, kind in ((field.name, field.dataType) for field in fields):
         usable = _is_set(kind) or isinstance(kind, (T.StringType, T.BooleanType, *_NUMBERS))
-        if name in (table.id_column, "imputed") or name in companions:
+        if name in (table.id_column, IMPUTED) or name in companions:
             continue
         if name in settings.ignore:
             left_out[name] = "ignored"

@@ -12,6 +12,7 @@ from krimp_spark.completion.model import Model, Plan, fit, reuse
 from krimp_spark.engine.tables import Table
 from krimp_spark.errors import InputError
 from krimp_spark.frames.encoding import (
+    IMPUTED,
     Encoding,
     encode_batch,
     encoded,
@@ -23,8 +24,6 @@ from krimp_spark.itemsets.rows import Rows
 from krimp_spark.partitions import Partitions
 from krimp_spark.progress import stage
 from krimp_spark.settings import Settings
-
-IMPUTED = "imputed"
 
 
 class Imputation(NamedTuple):

@@ -71,5 +71,7 @@ def code_table(table: Table, settings: Settings) -> tuple[Model, Encoding]:
     vocabulary = encoding.encoder.vocabulary
     with encoded(table, encoding, settings.seed).cached() as blocks:
         compression = compress(blocks, vocabulary.size, settings.krimp)
+        if not vocabulary.is_member.any():  # no rows to keep for rehearsals, so no pass to find them
+            return Model(vocabulary, compression, Itemsets.of([])), encoding
         survey = Survey.gather(blocks, encoding.encoder.kinds, vocabulary.size)
     return model_of(encoding.encoder, compression, survey), encoding
