@@ -17,7 +17,7 @@ if [[ ${1:-} == -* ]]; then
     shift || true
 fi
 if [[ ! -f $project/jobs/${1:-}.py ]]; then
-    echo "Usage: $0 [SPARK-SUBMIT OPTIONS --] run|sessionise|mine|compress|impute ARGUMENTS..." >&2
+    echo "Usage: $0 [SPARK-SUBMIT OPTIONS --] run|sessionise|mine|compress|impute|mcmc|evaluate|pool ARGUMENTS..." >&2
     exit 2
 fi
 

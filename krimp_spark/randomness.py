@@ -1,8 +1,9 @@
 """Counter-based random numbers: a draw depends on its keys alone, never on the order of the work."""
 
 import numpy as np
+import pyarrow as pa
 
-from krimp_spark.arrays import Words
+from krimp_spark.arrays import Floats, Words
 from krimp_spark.kernel import kernel, step
 
 
@@ -28,3 +29,31 @@ def derive(keys: Words, counter: int) -> Words:
     for index in range(len(keys)):
         derived[index] = mix(keys[index], counter)
     return derived
+
+
+def row_keys(batch: pa.RecordBatch, seed: int) -> Words:
+    """A stream for each row of a batch whose last column is a hash of the row's id."""
+    return derive(np.array(batch.columns[-1]).view(np.uint64), seed)
+
+
+@kernel
+def uniforms(keys: Words, counter: int) -> Floats:
+    return np.array([uniform(key, counter) for key in keys])
+
+
+@kernel
+def normals(keys: Words, width: int) -> Floats:
+    """`width` standard normal numbers for each key, by Marsaglia's polar method."""
+    drawn = np.empty((len(keys), width))
+    for row, key in enumerate(keys):
+        column = counter = 0
+        while column < width:
+            x, y = 2 * uniform(key, counter) - 1, 2 * uniform(key, counter + 1) - 1
+            counter += 2
+            radius = x * x + y * y
+            if 0 < radius < 1:
+                stretch = np.sqrt(-2 * np.log(radius) / radius)
+                drawn[row, min(column + 1, width - 1)] = y * stretch
+                drawn[row, column] = x * stretch
+                column += 2
+    return drawn

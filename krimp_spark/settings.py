@@ -5,11 +5,12 @@ import re
 from collections.abc import Iterator
 from datetime import datetime
 from fractions import Fraction
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import (
     AwareDatetime,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     PositiveInt,
@@ -22,6 +23,27 @@ ASSET_EXTENSIONS = tuple(
     png jpg jpeg gif svg webp avif ico bmp xbm tif tiff cur woff woff2 ttf otf eot
     mp3 wav au ogg m4a mp4 m4s m3u8 webm mpg mpeg mov avi flv""".split()  # noqa: SIM905
 )
+
+
+def _count_or_percent(value: object) -> str:
+    text = str(value).strip()
+    is_percent = re.fullmatch(r"\d*\.?\d+%", text) and 0 < Fraction(text[:-1]) <= 100
+    if not is_percent and not re.fullmatch(r"0*[1-9]\d*", text):
+        raise ValueError('give a number of rows, such as 50, or a share up to 100%, such as "0.5%"')
+    return text
+
+
+def support_count(support: str, n_rows: int) -> int:
+    """A support in rows. Exact arithmetic, because ceil(0.07 * 100) is 8."""
+    return max(1, math.ceil(Fraction(support[:-1]) * n_rows / 100)) if support.endswith("%") else int(support)
+
+
+_COMMAS = BeforeValidator(lambda value: re.split(r"\s*,\s*", value) if isinstance(value, str) else value)
+Names = Annotated[tuple[str, ...], _COMMAS]
+Support = Annotated[str, BeforeValidator(_count_or_percent)]
+Method = Literal[
+    "random", "mode", "mean", "distribution", "tree", "tukey", "huber", "andrews", "sem", "sc", "kc", "km", "mcmc"
+]
 
 
 class Section(BaseModel):
@@ -76,31 +98,12 @@ class TableSettings(Section):
 
 
 class KrimpSettings(Section):
-    min_support: str | None = None
+    min_support: Support | None = None
     candidate_budget: PositiveInt = 300_000
     candidate_limit: PositiveInt = 5_000_000
     driver_rows: PositiveInt = 100_000
     sample_rows: PositiveInt = 30_000
     max_values: PositiveInt = 50_000
-
-    @field_validator("min_support", mode="before")
-    @classmethod
-    def _count_or_percent(cls, value: object) -> str | None:
-        if value is None:
-            return None
-        text = str(value).strip()
-        is_percent = re.fullmatch(r"\d*\.?\d+%", text) and 0 < Fraction(text[:-1]) <= 100
-        if not is_percent and not re.fullmatch(r"0*[1-9]\d*", text):
-            raise ValueError('give a number of rows, such as 50, or a share up to 100%, such as "0.5%"')
-        return text
-
-    def support_count(self, n_rows: int) -> int | None:
-        """The explicit support in rows. Exact arithmetic, because ceil(0.07 * 100) is 8."""
-        if self.min_support is None:
-            return None
-        if self.min_support.endswith("%"):
-            return max(1, math.ceil(Fraction(self.min_support[:-1]) * n_rows / 100))
-        return int(self.min_support)
 
 
 class ImputeSettings(Section):
@@ -108,6 +111,64 @@ class ImputeSettings(Section):
     model: str | None = None
     max_iterations: int = Field(default=8, ge=2)
     max_values: PositiveInt = 5_000
+
+
+class McmcSettings(Section):
+    columns: Names = ()
+    imputations: int = Field(default=5, ge=1, le=1000)
+    transform: Literal["auto", "none"] = "auto"
+    chains: Literal["auto", "shared", "per-shard"] = "auto"
+    covariance: Literal["auto", "full", "low-rank"] = "auto"
+    bounds: dict[str, tuple[float, float]] = {}
+    model: str | None = None
+    max_keys: PositiveInt = 100
+    max_steps: int = Field(default=20_000, ge=100)
+
+    @field_validator("bounds")
+    @classmethod
+    def _are_ordered(cls, bounds: dict[str, tuple[float, float]]) -> dict[str, tuple[float, float]]:
+        for name, (lower, upper) in bounds.items():
+            if not lower <= upper:
+                raise ValueError(f"give the lower bound of {name} first")
+        return bounds
+
+    @model_validator(mode="after")
+    def _model_decides(self) -> Self:
+        if self.model and (self.columns or self.bounds):
+            raise ValueError("a saved model has its own columns and bounds, so give none beside it")
+        return self
+
+
+class EvaluateSettings(Section):
+    methods: Annotated[tuple[Method, ...], _COMMAS] = ("mode", "mean", "distribution", "tree", "km", "mcmc")
+    mechanism: Literal["mcar", "mar", "block"] = "mcar"
+    protocol: Literal["incomplete", "folds"] = "incomplete"
+    columns: Names = ()
+    rate: float | None = Field(default=None, gt=0, lt=1)
+    anchor: str | None = None
+    repeats: PositiveInt = 3
+    epsilon: float = Field(default=0.5, ge=0)
+    min_support: Support = "1%"
+    rows: int = Field(default=50_000, ge=100)
+    run_rows: int = Field(default=3_000, ge=100)
+    run_repeats: PositiveInt = 1
+    holes: str | None = None
+    completed: str | None = None
+
+    @model_validator(mode="after")
+    def _come_together(self) -> Self:
+        if (self.holes is None) != (self.completed is None):
+            raise ValueError("give both --holes and --completed, or neither")
+        return self
+
+
+class PoolSettings(Section):
+    means: tuple[str, ...] = ()
+    proportions: tuple[str, ...] = ()
+    supports: tuple[str, ...] = ()
+    regressions: tuple[str, ...] = ()
+    by: Names = ()
+    confidence: float = Field(default=0.95, gt=0, lt=1)
 
 
 class SparkSettings(Section):
@@ -138,4 +199,7 @@ class Settings(Section):
     table: TableSettings = TableSettings()
     krimp: KrimpSettings = KrimpSettings()
     impute: ImputeSettings = ImputeSettings()
+    mcmc: McmcSettings = McmcSettings()
+    evaluate: EvaluateSettings = EvaluateSettings()
+    pool: PoolSettings = PoolSettings()
     spark: SparkSettings = SparkSettings()

@@ -73,7 +73,12 @@ def completed(table, method="km", partitions=1, **krimp):
     unknown = {c: value_counts(batch[c.companion])[0].tolist() for c in columns if c.companion in batch.column_names}
     encoder = Encoder(Vocabulary.of(counts), unknown)
     rows = encoder.encode(batch, keys(len(batch)))
-    plan = fit(partitioned(rows, partitions), encoder, Settings(impute={"method": method}, krimp=krimp))
+    plan = fit(
+        partitioned(rows, partitions),
+        encoder.vocabulary,
+        encoder.kinds,
+        Settings(impute={"method": method}, krimp=krimp),
+    )
     return encoder.fill(batch, plan.completer.fills(rows), plan.completer.kinds)[0].to_pandas(), plan
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from krimp_spark.commands.configuration import load_settings
 from krimp_spark.errors import InputError
-from krimp_spark.settings import KrimpSettings, Settings
+from krimp_spark.settings import KrimpSettings, Settings, support_count
 
 DOCUMENTED = Path(__file__).parents[1] / "conf/settings.toml"
 
@@ -51,6 +51,6 @@ def test_a_bad_setting_is_named(tmp_path, text, message):
     assert message in str(raised.value)
 
 
-@pytest.mark.parametrize(("given", "count"), [("7%", 7), ("7.01%", 8), (".001%", 1), (12, 12), (None, None)])
+@pytest.mark.parametrize(("given", "count"), [("7%", 7), ("7.01%", 8), (".001%", 1), (12, 12)])
 def test_a_percentage_becomes_an_exact_count(given, count):
-    assert KrimpSettings(min_support=given).support_count(100) == count
+    assert support_count(KrimpSettings(min_support=given).min_support, 100) == count

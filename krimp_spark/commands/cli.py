@@ -15,8 +15,17 @@ def _setting(flag: str, key: str, text: str, **kind: Any) -> Decorator:
     return click.option(flag, key, help=text, default=None, **kind)
 
 
+def _repeatable(flag: str, key: str, text: str, metavar: str) -> Decorator:
+    return _setting(
+        flag, key, text, metavar=metavar, multiple=True, callback=lambda _context, _option, given: given or None
+    )
+
+
+def _one(metavar: str) -> Decorator:
+    return click.argument("sources", metavar=metavar, callback=lambda _context, _parameter, value: (value,))
+
+
 _COMMON = [
-    click.option("--output", required=True, metavar="DIR", help="The result folder. An earlier result is replaced."),
     click.option("--config", metavar="FILE.toml", help="Settings; conf/settings.toml lists them all."),
     _setting("--seed", "seed", "The same seed gives the same result.  [default: 0]", type=int),
     _setting("--master", "spark__master", "A Spark master.  [default: local, on all cores]", metavar="URL"),
@@ -27,7 +36,7 @@ _LOGS = [
     _setting("--format", "logs__format", "auto, common or combined.  [default: auto]", metavar="NAME"),
 ]
 _TABLE = [
-    click.argument("sources", metavar="TABLE", callback=lambda _context, _parameter, value: (value,)),
+    _one("TABLE"),
     _setting("--id-column", "table__id_column", "[default: row_id or session_id, or a new row_id]", metavar="NAME"),
 ]
 _SUPPORT = _setting(
@@ -41,6 +50,47 @@ _IMPUTE = [
     _SUPPORT,
     _setting("--model", "impute__model", "Apply the model in this earlier result; fit none.", metavar="DIR"),
 ]
+_IMPUTATIONS = _setting("--imputations", "mcmc__imputations", "[default: 5]", type=int, metavar="M")
+_MCMC = [
+    _IMPUTATIONS,
+    _setting("--columns", "mcmc__columns", "The columns to fill.  [default: all numbers]", metavar="A,B"),
+    _setting("--transform", "mcmc__transform", "auto or none, for skewed columns.  [default: auto]", metavar="NAME"),
+    _setting("--chains", "mcmc__chains", "shared or per-shard.  [default: shared where that fits]", metavar="NAME"),
+    _setting("--model", "mcmc__model", "Apply the model in this earlier result; fit none.", metavar="DIR"),
+]
+_EVALUATE = [
+    _setting(
+        "--methods",
+        "evaluate__methods",
+        "Of random, mode, mean, distribution, tree, tukey, huber, andrews, sem, sc, kc, km and mcmc.  "
+        "[default: mode,mean,distribution,tree,km,mcmc]",
+        metavar="A,B",
+    ),
+    _setting("--mechanism", "evaluate__mechanism", "mcar, mar or block.  [default: mcar]", metavar="NAME"),
+    _setting(
+        "--protocol",
+        "evaluate__protocol",
+        "Learn from the incomplete rows, or from undamaged ones in 10 folds.  [default: incomplete]",
+        metavar="incomplete|folds",
+    ),
+    _setting("--columns", "evaluate__columns", "The columns to hide values in.  [default: all]", metavar="A,B"),
+    _setting("--rate", "evaluate__rate", "The share to hide.  [default: one cell a row, at most 0.2]", type=float),
+    _setting("--repeats", "evaluate__repeats", "[default: 3]", type=int),
+    _setting("--holes", "evaluate__holes", "With --completed: TABLE with your own holes in it.", metavar="TABLE"),
+    _setting("--completed", "evaluate__completed", "Score this completion, and run no method.", metavar="TABLE"),
+]
+_POOL = [
+    _one("DIR"),
+    _repeatable(
+        "--mean", "pool__means", "Of a column, or of column[key].  [default: of all that were filled]", "COLUMN"
+    ),
+    _repeatable(
+        "--proportion", "pool__proportions", "Of rows with 'age>=65', or with each value of a column.", "CONDITION"
+    ),
+    _repeatable("--support", "pool__supports", "Of rows with all of 'device=mobile,pages=/shop'.", "ITEMS"),
+    _repeatable("--regression", "pool__regressions", "Least squares, as in 'y ~ x1 + x2'.", "FORMULA"),
+    _setting("--by", "pool__by", "Estimate within each group of these columns.", metavar="A,B"),
+]
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -53,8 +103,8 @@ def main() -> None:
     """
 
 
-def _command(name: str, text: str, options: list[Decorator]) -> click.Command:
-    def start(sources: tuple[str, ...], output: str, config: str | None, **overrides: Any) -> None:
+def _command(name: str, text: str, options: list[Decorator], needs_output: bool = True) -> click.Command:
+    def start(sources: tuple[str, ...], output: str | None, config: str | None, **overrides: Any) -> None:
         from krimp_spark.commands.configuration import load_settings
         from krimp_spark.errors import InputError
 
@@ -66,13 +116,18 @@ def _command(name: str, text: str, options: list[Decorator]) -> click.Command:
         except InputError as error:
             raise click.ClickException(str(error)) from None
 
-    for option in reversed([*options, *_COMMON]):
+    about = "The result folder. An earlier result is replaced."
+    output = click.option("--output", required=needs_output, metavar="DIR", help=about)
+    for option in reversed([*options, output, *_COMMON]):
         start = option(start)
     return main.command(name, help=text)(start)
 
 
-run = _command("run", "Sessionise logs, then fill what the sessions have lost.", [*_LOGS, *_IMPUTE])
+run = _command("run", "Sessionise logs, then run impute, mcmc and evaluate on them.", [*_LOGS, *_IMPUTE, _IMPUTATIONS])
 sessionise = _command("sessionise", "Turn access logs into one row a session.", _LOGS)
 mine = _command("mine", "Find a table's closed frequent itemsets.", [*_TABLE, _SUPPORT])
 compress = _command("compress", "Select the Krimp code table that compresses a table.", [*_TABLE, _SUPPORT])
 impute = _command("impute", "Fill a table's categorical and set columns.", [*_TABLE, *_IMPUTE])
+mcmc = _command("mcmc", "Fill a table's numbers several times over, by MCMC.", [*_TABLE, *_MCMC])
+evaluate = _command("evaluate", "Hide known values, and see which method refills them best.", [*_TABLE, *_EVALUATE])
+pool = _command("pool", "Estimate from the output of mcmc, with intervals that allow for the holes.", _POOL, False)

@@ -6,17 +6,16 @@ from textwrap import shorten
 import numpy as np
 
 from krimp_spark.commands.outcome import Outcome
-from krimp_spark.commands.reporting import compression_line, compression_metrics, encoding_notes
+from krimp_spark.commands.reporting import compression_line, compression_metrics, encoding_notes, filled_line
 from krimp_spark.completion.model import Model
 from krimp_spark.engine.delimited import all_whole
 from krimp_spark.engine.files import Location
-from krimp_spark.engine.models import load_model, save_model
+from krimp_spark.engine.krimp_models import load_model, save_model
 from krimp_spark.engine.tables import read_table
 from krimp_spark.frames import imputation as frames
 from krimp_spark.progress import stage
 from krimp_spark.settings import Settings
 
-_MOST_COLUMNS_LISTED = 12
 _LONGEST_LIST = 400  # characters
 
 
@@ -34,12 +33,7 @@ def impute(sources: Sequence[str], folder: Location, settings: Settings) -> Outc
     n_rows = plan.survey.gaps.population + plan.survey.others.population
     counts = {"rows": n_rows, "filled": sum(filled.values()), "filled_by_column": filled}
     metrics = compression_metrics(plan.model.compression) | {"km_bits": [round(size, 2) for size in plan.sizes]}
-    listed = ", ".join(f"{name} {count:,}" for name, count in filled.items())
-    columns = listed if len(filled) <= _MOST_COLUMNS_LISTED else f"{len(filled)} columns"
-    summary = [
-        compression_line(plan.model.compression),
-        f"Filled {counts['filled']:,} values in a table of {n_rows:,} rows{f' ({columns})' if filled else ''}.",
-    ]
+    summary = [compression_line(plan.model.compression), filled_line(filled, n_rows)]
     if plan.vanished:
         metrics["vanished_members"] = round(plan.vanished)
         summary.append(

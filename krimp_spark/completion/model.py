@@ -10,9 +10,9 @@ from krimp_spark.completion.choice import Completer
 from krimp_spark.completion.methods import Fit, calibrated, from_complete_rows, krimp_minimisation
 from krimp_spark.completion.rehearsal import rehearsal, too_seldom_known
 from krimp_spark.completion.survey import Survey, told_apart
-from krimp_spark.itemsets.rows import Rows
+from krimp_spark.itemsets.rows import HoleKinds, Rows
 from krimp_spark.itemsets.sets import Itemsets
-from krimp_spark.itemsets.vocabulary import Encoder, Vocabulary
+from krimp_spark.itemsets.vocabulary import Vocabulary
 from krimp_spark.partitions import Partitions
 from krimp_spark.progress import stage
 from krimp_spark.randomness import derive
@@ -38,11 +38,10 @@ class Plan(NamedTuple):
     sizes: list[float]
 
 
-def fit(blocks: Partitions[Rows], encoder: Encoder, settings: Settings) -> Plan:
-    vocabulary, method = encoder.vocabulary, settings.impute.method
-    survey = _survey(blocks, encoder)
-    known, apart = survey.known(encoder.kinds), told_apart(survey.everything.rows, vocabulary)
-    kinds = encoder.kinds.without(list(apart), too_seldom_known(known, encoder.kinds, vocabulary.is_member))
+def fit(blocks: Partitions[Rows], vocabulary: Vocabulary, all_kinds: HoleKinds, settings: Settings) -> Plan:
+    survey, method = _survey(blocks, all_kinds, vocabulary), settings.impute.method
+    known, apart = survey.known(all_kinds), told_apart(survey.everything.rows, vocabulary)
+    kinds = all_kinds.without(list(apart), too_seldom_known(known, all_kinds, vocabulary.is_member))
     rehearsed = rehearsal(known, survey.gaps, kinds, vocabulary.is_member)
     start = Completer(CodeTable.standard(survey.supports), np.zeros(vocabulary.size), kinds, method == "sc", 0)
 
@@ -52,27 +51,28 @@ def fit(blocks: Partitions[Rows], encoder: Encoder, settings: Settings) -> Plan:
         fitted = krimp_minimisation(blocks, start, rehearsed, settings.krimp, settings.impute.max_iterations)
     else:
         fitted = from_complete_rows(blocks, start, rehearsed, settings.krimp)
-    model = model_of(encoder, fitted.compression, survey)
+    model = model_of(vocabulary, all_kinds, fitted.compression, survey)
     return Plan(model, fitted.completer, survey, apart, rehearsed.vanished, fitted.sizes)
 
 
-def reuse(blocks: Partitions[Rows], encoder: Encoder, model: Model, settings: Settings) -> Plan:
+def reuse(blocks: Partitions[Rows], all_kinds: HoleKinds, model: Model, settings: Settings) -> Plan:
     """Offsets depend on what a gap hides, so they are fitted again for these rows' gaps."""
-    survey, table, is_member = _survey(blocks, encoder), model.compression.table, model.vocabulary.is_member
+    survey = _survey(blocks, all_kinds, model.vocabulary)
+    table, is_member = model.compression.table, model.vocabulary.is_member
     keys = derive(np.arange(model.known.size, dtype=np.uint64), 0)
     known = Rows(model.known, Itemsets.of([[]] * model.known.size), keys)
-    kinds = encoder.kinds.without([], too_seldom_known(known, encoder.kinds, is_member))
+    kinds = all_kinds.without([], too_seldom_known(known, all_kinds, is_member))
     rehearsed = rehearsal(known, survey.gaps, kinds, is_member)
     completer = Completer(table, np.zeros(table.n_items), kinds, settings.impute.method == "sc", _LAST_STREAM)
     return Plan(model, calibrated(completer, rehearsed), survey, {}, rehearsed.vanished, [])
 
 
-def model_of(encoder: Encoder, compression: Compression, survey: Survey) -> Model:
-    known = survey.known(encoder.kinds)
-    worth_keeping = ~encoder.kinds.with_unknown_members(known) & encoder.vocabulary.is_member.any()
-    return Model(encoder.vocabulary, compression, known.observed.take(worth_keeping))
+def model_of(vocabulary: Vocabulary, all_kinds: HoleKinds, compression: Compression, survey: Survey) -> Model:
+    known = survey.known(all_kinds)
+    worth_keeping = ~all_kinds.with_unknown_members(known) & vocabulary.is_member.any()
+    return Model(vocabulary, compression, known.observed.take(worth_keeping))
 
 
-def _survey(blocks: Partitions[Rows], encoder: Encoder) -> Survey:
+def _survey(blocks: Partitions[Rows], all_kinds: HoleKinds, vocabulary: Vocabulary) -> Survey:
     with stage("survey", "Surveying the holes"):
-        return Survey.gather(blocks, encoder.kinds, encoder.vocabulary.size)
+        return Survey.gather(blocks, all_kinds, vocabulary.size)

@@ -12,7 +12,6 @@ from pyspark.sql import DataFrame, DataFrameReader, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import StringType, StructField, StructType
 
-from krimp_spark.arrays import Flags
 from krimp_spark.engine.columns import quoted
 from krimp_spark.engine.files import Location
 from krimp_spark.engine.spark_partitions import SparkPartitions
@@ -25,6 +24,8 @@ _DECIMAL_STYLES = (
     r"^-?(0|[1-9]\d{0,14})(\.0|\.0*\d{0,16}[1-9])?([eE][-+]\d{1,2})?$",
     *(rf"^-?(0|[1-9]\d{{0,{14 - width}}})(\.\d{{{width}}})?$" for width in range(2, 11)),
 )
+_MEASUREMENT = r"^(-?((0|[1-9]\d{0,14})(\.\d*)?|\.\d+|\d+\.\d+)([eE][-+]?\d+)?|\+\d*\.\d+|[-+]?(?i:inf|infinity))$"
+_NO_NUMBER = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "\\N", "?")
 STRAY_QUOTE = 'has a stray double quote. Put its cell in quotes, and double the quote within it ("5"" disk")'
 _UNDECODABLE = "\ufffd"
 
@@ -67,29 +68,38 @@ def _check_header(names: list[str], file: Location) -> None:
         raise InputError(f"The header of {file} names {count} columns '{name}'. Give each its own name.")
 
 
-def with_number_types(frame: DataFrame, keep_as_text: Collection[str], files: list[Location]) -> DataFrame:
+def with_number_types(
+    frame: DataFrame, keep_as_text: Collection[str], measurements: Collection[str], files: list[Location]
+) -> DataFrame:
     """Text columns that hold only whole numbers as longs, and those that hold only numbers as doubles."""
     texts = [name for name, kind in frame.dtypes if kind == "string"]
-    traits = SparkPartitions.of(frame.select(*map(quoted, texts))).map(_traits).reduce(np.logical_and)
-    types = {}
-    for name, (is_empty, is_decoded, _, is_whole, *is_decimal) in zip(texts, traits, strict=True):
+    batches = SparkPartitions.of(frame.select(*map(quoted, texts)))
+    traits = batches.map(lambda batch: np.array([_traits(batch[name], name in measurements) for name in texts]))
+    typed, is_one_line_each = {}, True
+    for name, (is_empty, is_decoded, is_one_line, is_whole, *is_decimal) in zip(
+        texts, traits.reduce(np.logical_and), strict=True
+    ):
         if not is_decoded:
             raise InputError(f"Column '{name}' holds bytes that are not UTF-8. Save the file as UTF-8.")
         if not is_empty and name not in keep_as_text and (is_whole or any(is_decimal)):
-            types[name] = "long" if is_whole else "double"
-    if not all(is_one_line for _, _, is_one_line, *_ in traits):
+            typed[name] = F.when(~quoted(name).isin(*_NO_NUMBER), quoted(name)).cast("long" if is_whole else "double")
+        is_one_line_each &= is_one_line
+    if not is_one_line_each:
         _check_quotes(frame.sparkSession, files)
-    return frame.select(*(quoted(name).cast(types.get(name, kind)).alias(name) for name, kind in frame.dtypes))
+    return frame.select(*(typed.get(name, quoted(name)).alias(name) for name in frame.columns))
 
 
 def all_whole(values: pa.Array) -> bool:
     return _all_match(values, _WHOLE)
 
 
-def _traits(batch: pa.RecordBatch) -> Flags:
+def _traits(cells: pa.Array, is_measurement: bool) -> list[bool]:
+    values = cells.unique().drop_null()
+    if is_measurement:
+        values = values.filter(pc.invert(pc.is_in(values, pa.array(_NO_NUMBER))))
     patterns = f"^[^{_UNDECODABLE}]*$", r"^[^\r\n]*$", _WHOLE, *_DECIMAL_STYLES
-    distinct = (cells.unique().drop_null() for cells in batch.columns)
-    return np.array([[not len(values), *(_all_match(values, each) for each in patterns)] for values in distinct])
+    traits = [not len(values), *(_all_match(values, pattern) for pattern in patterns)]
+    return [*traits, is_measurement and _all_match(values, _MEASUREMENT)]
 
 
 def _all_match(values: pa.Array, pattern: str) -> bool:

@@ -18,7 +18,7 @@ from krimp_spark.progress import stage
 from krimp_spark.settings import Settings
 
 ROW_ID = "row_id"
-_TABLE_FOLDERS = {"sessionise": "sessions", "impute": "data", "run": "impute/data"}
+_TABLE_FOLDERS = {"sessionise": "sessions", "impute": "data", "mcmc": "data", "run": "impute/data"}
 
 
 class Table(NamedTuple):
@@ -31,8 +31,13 @@ def is_catalog_table(spark: SparkSession, source: str) -> bool:
     return bool(looks_like_name) and not Location.of(spark, source).exists() and spark.catalog.tableExists(source)
 
 
-def read_table(spark: SparkSession, source: str, settings: Settings, text_columns: Sequence[str] = ()) -> Table:
-    """`text_columns` stay text in a CSV, like those that the settings call categorical."""
+def read_table(
+    spark: SparkSession, source: str, settings: Settings, text_columns: Sequence[str] = (), measurements: bool = False
+) -> Table:
+    """`text_columns` stay text in a CSV, like those that the settings call categorical.
+
+    With `measurements`, a CSV's decimals are numbers however they are written, and NA among them is a hole.
+    """
     with stage("read", "Reading the table"):
         frame, kind, files = _open(spark, source)
         present = [name for name in (ROW_ID, "session_id") if name in frame.columns]
@@ -52,7 +57,9 @@ def read_table(spark: SparkSession, source: str, settings: Settings, text_column
         if frame.isEmpty():
             raise InputError(f"{source} has no rows. Give a table with at least one.")
         if kind == "delimited":
-            frame = with_number_types(frame, [*settings.table.categorical, *text_columns], files)
+            unchanged = [*settings.table.categorical, *text_columns]
+            lenient = set(frame.columns) - {id_column, *settings.table.ignore} if measurements else ()
+            frame = with_number_types(frame, unchanged, lenient, files)
         if not numbered_here:
             _check_ids(frame, id_column)
         return Table(frame, id_column)

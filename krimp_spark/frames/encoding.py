@@ -14,11 +14,11 @@ from krimp_spark.engine.columns import quoted, require_columns
 from krimp_spark.engine.spark_partitions import Batches, SparkPartitions
 from krimp_spark.engine.tables import Table
 from krimp_spark.errors import InputError
-from krimp_spark.frames.sessions import DERIVED_FROM_PAGES
+from krimp_spark.frames.sessions import DERIVED_FROM_PAGES, is_sessions
 from krimp_spark.itemsets.rows import Rows
 from krimp_spark.itemsets.vocabulary import Column, Encoder, Vocabulary, value_counts
 from krimp_spark.progress import stage
-from krimp_spark.randomness import derive
+from krimp_spark.randomness import row_keys
 from krimp_spark.settings import TableSettings
 
 IMPUTED = "imputed"
@@ -42,6 +42,16 @@ class Encoding(NamedTuple):
 
 
 def learn_encoding(table: Table, settings: TableSettings, max_values: int) -> Encoding:
+    encoding = possibly_empty_encoding(table, settings, max_values)
+    if not encoding.encoder.vocabulary.size:
+        raise InputError(
+            "The table has no categorical or set column with a value in it. Numbers are filled by mcmc. "
+            "To treat a column as categorical, list it in the setting table.categorical."
+        )
+    return encoding
+
+
+def possibly_empty_encoding(table: Table, settings: TableSettings, max_values: int) -> Encoding:
     frame = table.frame
     require_columns(settings.categorical, frame.columns, "table.categorical")
     require_columns(settings.ignore, frame.columns, "table.ignore")
@@ -59,11 +69,6 @@ def learn_encoding(table: Table, settings: TableSettings, max_values: int) -> En
         elif profile.n_distinct > max(FEW_VALUES, profile.n_observed / 2):
             left_out[name] = "mostly distinct values"
     counts = {column: profiles[column.name].counts for column in candidates if column.name not in left_out}
-    if not any(counts.values()):
-        raise InputError(
-            "The table has no categorical or set column with a value in it. "
-            "To treat a column as categorical, list it in the setting table.categorical."
-        )
     return Encoding(_encoder(Vocabulary.of(counts), profiles), profiles, left_out)
 
 
@@ -90,19 +95,18 @@ def keyed_batches(table: Table, names: Sequence[str]) -> SparkPartitions[pa.Reco
 
 
 def encode_batch(batch: pa.RecordBatch, encoder: Encoder, seed: int) -> Rows:
-    return encoder.encode(batch, derive(np.array(batch.columns[-1]).view(np.uint64), seed))
+    return encoder.encode(batch, row_keys(batch, seed))
 
 
 def encoded(table: Table, encoding: Encoding, seed: int) -> SparkPartitions[Rows]:
     encoder = encoding.encoder
-    names = _with_companions(table.frame, encoder.vocabulary.columns)
+    names = with_companions(table.frame, encoder.vocabulary.columns)
     return keyed_batches(table, names).map(lambda batch: encode_batch(batch, encoder, seed))
 
 
 def _by_type(table: Table, settings: TableSettings) -> tuple[list[Column], dict[str, str]]:
     fields = table.frame.schema.fields
     companions = {Column(field.name, True).companion for field in fields if _is_set(field.dataType)}
-    is_sessions = {"pages", "pages_unknown", "entry_page"} <= set(table.frame.columns)
     candidates, left_out = [], {}
     for name, kind in ((field.name, field.dataType) for field in fields):
         usable = _is_set(kind) or isinstance(kind, (T.StringType, T.BooleanType, *_NUMBERS))
@@ -116,7 +120,7 @@ def _by_type(table: Table, settings: TableSettings) -> tuple[list[Column], dict[
                     f"Column '{name}' is {kind.simpleString()}, which cannot be categorical. Cast it to text."
                 )
             candidates.append(Column(name, _is_set(kind)))
-        elif is_sessions and name in DERIVED_FROM_PAGES:
+        elif is_sessions(table.frame) and name in DERIVED_FROM_PAGES:
             left_out[name] = "derived from the pages"
         elif usable:
             candidates.append(Column(name, _is_set(kind)))
@@ -137,7 +141,7 @@ def _can_hold(kind: T.DataType, values: pa.Array) -> bool:
     return True
 
 
-def _with_companions(frame: DataFrame, columns: Iterable[Column]) -> list[str]:
+def with_companions(frame: DataFrame, columns: Iterable[Column]) -> list[str]:
     companions = [column.companion for column in columns if column.is_set and column.companion in frame.columns]
     for name in companions:
         if not _is_set(frame.schema[name].dataType):
@@ -162,7 +166,7 @@ def _profiles(
     frame: DataFrame, columns: Sequence[Column], max_values: int, only_if_few: set[str]
 ) -> dict[str, Profile]:
     """Count every column's values in one pass. Only the most frequent reach the driver."""
-    names = _with_companions(frame, columns)
+    names = with_companions(frame, columns)
     profiles = {name: Profile({}, 0, 0) for name in names}
     if not names:
         return profiles

@@ -46,7 +46,10 @@ def impute(table: Table, settings: Settings, model: Model | None = None) -> Impu
         encoding = learn_encoding(table, settings.table, settings.impute.max_values)
     encoder, seed = encoding.encoder, settings.seed
     with encoded(table, encoding, seed).cached() as blocks:
-        plan = reuse(blocks, encoder, model, settings) if model else fit(blocks, encoder, settings)
+        if model:
+            plan = reuse(blocks, encoder.kinds, model, settings)
+        else:
+            plan = fit(blocks, encoder.vocabulary, encoder.kinds, settings)
         filled = _count_fills(blocks, plan)
     completer = plan.completer
 

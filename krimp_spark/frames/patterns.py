@@ -74,4 +74,4 @@ def code_table(table: Table, settings: Settings) -> tuple[Model, Encoding]:
         if not vocabulary.is_member.any():  # no rows to keep for rehearsals, so no pass to find them
             return Model(vocabulary, compression, Itemsets.of([])), encoding
         survey = Survey.gather(blocks, encoding.encoder.kinds, vocabulary.size)
-    return model_of(encoding.encoder, compression, survey), encoding
+    return model_of(vocabulary, encoding.encoder.kinds, compression, survey), encoding

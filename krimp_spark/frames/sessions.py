@@ -144,3 +144,7 @@ def _rejects(pieces: SparkPartitions[Piece], census: Census) -> DataFrame:
         return pa.record_batch({"file": file, "line": numbers, "reason": pa.array(REASONS).take(piece.sifted.reasons)})
 
     return pieces.map(rows).to_frame("file string, line long, reason string")
+
+
+def is_sessions(frame: DataFrame) -> bool:
+    return {"pages", "pages_unknown", "entry_page"} <= set(frame.columns)

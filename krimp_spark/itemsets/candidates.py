@@ -11,7 +11,7 @@ from krimp_spark.itemsets.rows import Digest, Rows
 from krimp_spark.itemsets.sets import Itemsets
 from krimp_spark.partitions import Partitions
 from krimp_spark.progress import stage
-from krimp_spark.settings import KrimpSettings
+from krimp_spark.settings import KrimpSettings, support_count
 
 
 class Candidates(NamedTuple):
@@ -34,9 +34,9 @@ def mine_digest(digest: Digest, settings: KrimpSettings, least_support: int = 1)
         return Candidates(transactions, closed, support * n_rows // n_seen)
 
     with stage("mine", "Mining closed itemsets"):
-        explicit = settings.support_count(n_rows)
-        if explicit is None:
+        if settings.min_support is None:
             return within_budget()
+        explicit = support_count(settings.min_support, n_rows)
         try:
             closed = closed_sets(transactions, scaled_down(explicit), settings.candidate_limit)
         except TooManyItemsets:

@@ -1,0 +1,107 @@
+"""`evaluate`: a table in; how well each method refills what is hidden in it out."""
+
+from collections.abc import Sequence
+
+from krimp_spark.commands.outcome import Outcome
+from krimp_spark.commands.reporting import column_notes, table_lines
+from krimp_spark.engine.files import Location
+from krimp_spark.engine.tables import Table, read_table
+from krimp_spark.errors import InputError, TooLittleData
+from krimp_spark.evaluation.scores import CODE_SCORES, NUMBER_SCORES, Scorer, Scores
+from krimp_spark.evaluation.task import Answer
+from krimp_spark.evaluation.trials import Experiment, Trial, averaged_by_method
+from krimp_spark.evaluation.verdict import AIMS, ranking, recommendation
+from krimp_spark.frames.evaluation import Sampled, counterpart, sampled
+from krimp_spark.settings import Settings
+
+_SCORES = (*CODE_SCORES, *NUMBER_SCORES, "seconds")
+_HEADINGS = {
+    "accuracy": ("right %", ".1f"),
+    "restored": ("restored %", ".0f"),
+    "delta": ("delta %", ".1f"),
+    "support_error": ("support error %", ".3f"),
+    "size": ("size %", ".1f"),
+    "mse": ("MSE", ".4g"),
+    "mad": ("MAD", ".4g"),
+    "relative_mse": ("MSE/variance %", ".1f"),
+    "coverage": ("covered %", ".1f"),
+    "seconds": ("seconds", ".1f"),
+}
+
+
+def evaluate(sources: Sequence[str], folder: Location, settings: Settings) -> Outcome:
+    def read(source: str) -> Table:
+        return read_table(folder.spark, source, settings, measurements=True)
+
+    wanted, sample = settings.evaluate, sampled(read(sources[0]), settings)
+    experiment = Experiment(sample.truth, sample.legend, settings)
+    if wanted.holes and wanted.completed:
+        versions = {source: read(source) for source in (wanted.holes, wanted.completed)}
+        trials, summary = [_given(sample, experiment.scorer, versions, settings)], []
+    else:
+        trials, summary = experiment.trials(), [_design_line(experiment)]
+    if not trials:
+        why = next(iter(experiment.failures.values()), "None of them fills the kind of column that was hidden.")
+        raise TooLittleData(f"No method in --methods gave a score. {why}")
+
+    schema = ", ".join(["method string", "repeat int", *(f"{name} double" for name in _SCORES)])
+    rows = [(trial.method, trial.repeat, *map(trial.scores.get, _SCORES)) for trial in trials]
+    folder.spark.createDataFrame(rows, schema).coalesce(1).write.parquet((folder / "scores").uri)
+
+    by_method = averaged_by_method(trials)
+    summary += _tables(by_method, experiment)
+    metrics = {"scores": by_method, "itemsets": experiment.scorer.itemsets.size}
+    if not wanted.completed:
+        summary += ["", *recommendation(by_method)]
+        metrics["best"] = {aim.key: ranked[0] for aim in AIMS if (ranked := ranking(by_method, aim))}
+    notes = [f"{name} has no scores. {why}" for name, why in experiment.failures.items()]
+    if not sample.survey.is_whole:
+        notes.append(
+            f"Every method was evaluated on one machine, on a sample of {sample.truth.size:,} of the "
+            f"{sample.survey.n_rows:,} rows. With all rows they may do better."
+        )
+    notes += column_notes({"Not evaluated": sample.left_out})
+    return Outcome(summary, notes, {"rows": sample.survey.n_rows, "rows_evaluated": sample.truth.size}, metrics)
+
+
+def _given(sample: Sampled, scorer: Scorer, versions: dict[str, Table], settings: Settings) -> Trial:
+    """Score a completion that was made elsewhere."""
+    holes, completed = (
+        counterpart(versions[source], sample, settings, source)
+        for source in (settings.evaluate.holes, settings.evaluate.completed)
+        if source
+    )
+    hidden = holes.holes & ~sample.truth.holes
+    if not hidden.any():
+        raise InputError(
+            f"{settings.evaluate.holes} has no hole where the truth has a value, so nothing can be scored."
+        )
+    return Trial("given", 1, scorer.scores(Answer(*completed), hidden))
+
+
+def _design_line(experiment: Experiment) -> str:
+    wanted, hider = experiment.settings.evaluate, experiment.hider
+    how = {"mcar": "completely at random", "block": "in stretches of consecutive rows"}.get(wanted.mechanism)
+    if hider.anchor is not None:
+        how = f"at random, depending on {experiment.legend.sources[hider.anchor]}"
+    learned = "the rest" if wanted.protocol == "incomplete" else "undamaged rows, in 10 folds"
+    times = "once" if wanted.repeats == 1 else f"{wanted.repeats} times"
+    return f"Hid {hider.rate:.1%} of the cells {how}, {times}. Each method learned from {learned}."
+
+
+def _tables(by_method: dict[str, Scores], experiment: Experiment) -> list[str]:
+    scorer, lines = experiment.scorer, []
+    titles = {
+        CODE_SCORES: f"Categories and sets. Delta is the share of {scorer.itemsets.size:,} closed itemsets whose "
+        f"support is off by over {scorer.epsilon:g}% of the rows.",
+        NUMBER_SCORES: "Numbers.",
+    }
+    for names, title in titles.items():
+        if scored := {method: scores for method, scores in by_method.items() if scores.keys() & names}:
+            shown = [name for name in (*names, "seconds") if any(name in scores for scores in scored.values())]
+            rows = [
+                [method, *(format(scores[name], _HEADINGS[name][1]) if name in scores else "-" for name in shown)]
+                for method, scores in scored.items()
+            ]
+            lines += ["", title, *table_lines(["method", *(_HEADINGS[name][0] for name in shown)], rows, 1)]
+    return lines

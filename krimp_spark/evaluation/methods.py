@@ -1,0 +1,94 @@
+"""Every method by name, with the product's own imputers behind the baselines' signature."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from krimp_spark.arrays import Words
+from krimp_spark.completion import model as krimp
+from krimp_spark.evaluation import baselines
+from krimp_spark.evaluation.grid import HOLE, Grid, Legend
+from krimp_spark.evaluation.network import structural_em
+from krimp_spark.evaluation.task import Answer, Imputer, Task
+from krimp_spark.mcmc import model as normal
+from krimp_spark.mcmc.fields import by_column, with_numbers
+from krimp_spark.mcmc.filling import Filling
+from krimp_spark.mcmc.survey import Survey
+from krimp_spark.partitions import LocalPartitions
+from krimp_spark.settings import TableSettings
+
+
+class Method(NamedTuple):
+    impute: Imputer
+    fills_codes: bool
+    fills_numbers: bool
+    command: str = ""  # what runs it on the whole table; none for a baseline
+
+    def applies_to(self, legend: Legend) -> bool:
+        return (self.fills_codes and len(legend.sizes) > 0) or (self.fills_numbers and len(legend.fields) > 0)
+
+
+def by_code_table(task: Task, method: str) -> Answer:
+    legend, settings = task.legend, task.settings
+    settings = settings.model_copy(update={"impute": settings.impute.model_copy(update={"method": method})})
+    rows = legend.rows(task.train.codes, _keys(task, task.train))
+    plan = krimp.fit(LocalPartitions([rows]), legend.vocabulary, legend.kinds, settings)
+    if task.target is not task.train:
+        rows = legend.rows(task.target.codes, _keys(task, task.target))
+        plan = krimp.reuse(LocalPartitions([rows]), legend.kinds, plan.model, settings)
+    codes = np.where((task.target.codes == HOLE) & legend.is_member, 0, task.target.codes)
+    return Answer(codes=legend.with_items(codes, plan.completer.fills(rows)))
+
+
+def by_mcmc(task: Task) -> Answer:
+    own = task.settings.mcmc.model_copy(update={"columns": ()})
+    settings = task.settings.model_copy(update={"mcmc": own, "table": TableSettings()})
+    train = LocalPartitions([_as_batch(task, task.train)])
+    model, _ = normal.fit(train, Survey.gather(train, settings.seed, normal.SAMPLE_ROWS), settings)
+    filling = Filling(model, _as_batch(task, task.target), settings.seed)
+    places = [task.legend.fields.index(field) for field in model.layout.fields]
+
+    def completed(summary: np.ndarray) -> np.ndarray:
+        numbers = task.target.numbers.copy()
+        numbers[:, places] = np.where(filling.holes, summary, numbers[:, places])
+        return numbers
+
+    lower, median, upper = (completed(filling.quantile(level)) for level in (0.025, 0.5, 0.975))
+    return Answer(None, completed(filling.mean()), median, (lower, upper))
+
+
+METHODS = {
+    "random": Method(baselines.random, True, True),
+    "mode": Method(baselines.mode, True, False),
+    "mean": Method(baselines.mean, False, True),
+    "distribution": Method(baselines.distribution, True, True),
+    "tree": Method(baselines.tree, True, True),
+    "tukey": Method(baselines.tukey, False, True),
+    "huber": Method(baselines.huber, False, True),
+    "andrews": Method(baselines.andrews, False, True),
+    "sem": Method(structural_em, True, False),
+    **{
+        name: Method(partial(by_code_table, method=name), True, False, f"impute --method {name}")
+        for name in ("sc", "kc", "km")
+    },
+    "mcmc": Method(by_mcmc, False, True, "mcmc"),
+}
+
+
+def _keys(task: Task, grid: Grid) -> Words:
+    return task.random.integers(2**64, size=grid.size, dtype=np.uint64)
+
+
+def _as_batch(task: Task, grid: Grid) -> pa.RecordBatch:
+    legend = task.legend
+    columns = {
+        name: pa.nulls(grid.size, pa.float64() if keys is None else pa.map_(pa.string(), pa.float64()))
+        for name, _, keys in by_column(legend.fields)
+    }
+    for variable in np.flatnonzero(~legend.is_member):
+        codes = grid.codes[:, variable]
+        columns[legend.sources[variable]] = pa.array(codes, mask=codes == HOLE).cast(pa.string())
+    blank = pa.record_batch(columns).append_column("key", pa.array(_keys(task, grid)))
+    return with_numbers(blank, legend.fields, grid.numbers, ~np.isnan(grid.numbers))

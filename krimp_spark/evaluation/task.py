@@ -1,0 +1,30 @@
+"""The one signature that all methods under evaluation share."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from krimp_spark.arrays import Floats, Ints
+from krimp_spark.evaluation.grid import Grid, Legend
+from krimp_spark.settings import Settings
+
+
+class Task(NamedTuple):
+    train: Grid
+    target: Grid  # to be completed; the very same grid, where a method learns from the incomplete rows
+    legend: Legend
+    settings: Settings
+    random: np.random.Generator
+
+
+class Answer(NamedTuple):
+    """The target, completed as far as the method goes. What it does not give is None."""
+
+    codes: Ints | None = None
+    numbers: Floats | None = None
+    medians: Floats | None = None  # where they differ from `numbers`: the better guess by absolute error
+    interval: tuple[Floats, Floats] | None = None  # 95%
+
+
+Imputer = Callable[[Task], Answer]

@@ -1,0 +1,48 @@
+"""What the scores recommend."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from krimp_spark.evaluation.methods import METHODS
+from krimp_spark.evaluation.scores import Scores
+
+_LEAST_COVERAGE = 90
+_LEAST_GAIN = 0.05  # over the column's mean, as a share of its squared error
+
+
+class Aim(NamedTuple):
+    key: str
+    purpose: str
+    score: str
+    sign: int  # 1 if lower is better
+    wording: str
+
+
+AIMS = (
+    Aim("counts", "For true counts", "support_error", 1, "a support error of {:.3f}% of the rows"),
+    Aim("cells", "For the most right cells", "accuracy", -1, "{:.1f}% right"),
+    Aim("numbers", "For numbers", "relative_mse", 1, "a squared error of {:.1f}% of the variance"),
+)
+
+
+def ranking(by_method: dict[str, Scores], aim: Aim) -> list[str]:
+    scored = [name for name, scores in by_method.items() if aim.score in scores]
+    return sorted(scored, key=lambda name: (aim.sign * by_method[name][aim.score], not METHODS[name].command))
+
+
+def recommendation(by_method: dict[str, Scores]) -> Iterator[str]:
+    for aim in AIMS:
+        if ranked := ranking(by_method, aim):
+            ours = next((name for name in ranked if METHODS[name].command), None)
+            said = {name: aim.wording.format(by_method[name][aim.score]) for name in ranked}
+            if ours == ranked[0]:
+                runner_up = f"; {ranked[1]} is next, with {said[ranked[1]]}" if ranked[1:] else ""
+                yield f"{aim.purpose}, use `{METHODS[ours].command}`: it has {said[ours]}{runner_up}."
+            else:
+                beside = f"; `{METHODS[ours].command}` has {said[ours]}" if ours else ""
+                yield f"{aim.purpose}, the baseline {ranked[0]} does best, with {said[ranked[0]]}{beside}."
+    mcmc, mean = by_method.get("mcmc"), by_method.get("mean")
+    if mcmc and mcmc["coverage"] < _LEAST_COVERAGE:
+        yield f"Do not trust mcmc's 95% intervals here: they held only {mcmc['coverage']:.0f}% of the hidden numbers."
+    if mcmc and mean and mcmc["relative_mse"] > (1 - _LEAST_GAIN) * mean["relative_mse"]:
+        yield "The other columns say little about the hidden numbers: rely on pooled estimates, not on single cells."

@@ -1,0 +1,179 @@
+"""Multiple imputation of a table's numeric columns and maps."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from krimp_spark.engine.columns import quoted, require_columns
+from krimp_spark.engine.spark_partitions import Batches
+from krimp_spark.engine.tables import Table
+from krimp_spark.errors import InputError
+from krimp_spark.frames.encoding import IMPUTED, keyed_batches
+from krimp_spark.frames.sessions import DERIVED_FROM_PAGES, is_sessions
+from krimp_spark.mcmc.fields import hole_names, read_numbers, with_numbers
+from krimp_spark.mcmc.filling import Filling, in_pieces
+from krimp_spark.mcmc.model import SAMPLE_ROWS, Model, fit
+from krimp_spark.mcmc.roles import check_numbers
+from krimp_spark.mcmc.survey import Survey
+from krimp_spark.partitions import LocalPartitions
+from krimp_spark.progress import stage
+from krimp_spark.settings import Settings
+
+IMPUTATION = "imputation"
+_EARLIER = "imputed earlier"
+
+
+class MultipleImputation(NamedTuple):
+    data: DataFrame
+    mean: DataFrame
+    median: DataFrame
+    model: Model
+    survey: Survey
+    filled: dict[str, int]  # by column or map key
+    notes: dict[str, list[str]]  # what was done, and to which columns
+
+
+def mcmc(table: Table, settings: Settings, model: Model | None = None) -> MultipleImputation:
+    """Fit a model unless one is given. The rows are filled when a frame is evaluated, alike every time."""
+    _check_own_columns(table.frame)
+    notes: dict[str, list[str]] = {}
+    if model:
+        table, names = _suited_to(model, table, settings), model.layout.columns
+    else:
+        names, notes = candidates(table, settings)
+    batches = keyed_batches(table, names)
+    with stage("survey", "Surveying the numbers"):
+        survey = Survey.gather(batches, settings.seed, SAMPLE_ROWS)
+    if model:
+        for name in {field.column for field in model.layout.fields}:
+            check_numbers(survey, name)
+    else:
+        model, roles = fit(batches, survey, settings)
+        notes = roles.notes | notes
+
+    fields = model.layout.fields
+    if any(field.key is not None for field in fields):
+        source = LocalPartitions([survey.sample]) if survey.is_whole else batches
+        holes = source.map(lambda batch: np.isnan(read_numbers(batch, fields)).sum(axis=0)).reduce(np.add).tolist()
+    else:
+        holes = [survey.n_rows - survey.extents[field.column].n_observed for field in fields]
+    has_holes = Counter(field.column for field, count in zip(fields, holes, strict=True) if count)
+
+    seed, imputations = settings.seed, range(settings.mcmc.imputations)
+    return MultipleImputation(
+        _filled(table, model, seed, lambda filling: map(filling.draw, imputations)),
+        _filled(_with_fractions(table, has_holes), model, seed, lambda filling: iter([filling.mean()])).drop(
+            IMPUTATION
+        ),
+        _filled(table, model, seed, lambda filling: iter([filling.quantile(0.5)])).drop(IMPUTATION),
+        model,
+        survey,
+        {str(field): count for field, count in zip(fields, holes, strict=True) if count},
+        notes,
+    )
+
+
+def candidates(table: Table, settings: Settings) -> tuple[list[str], dict[str, list[str]]]:
+    """The columns that may be numbers or predictors, and why the others may not."""
+    frame, named = table.frame, settings.mcmc.columns
+    for wanted, wanted_by in (
+        (named, "--columns"),
+        (settings.mcmc.bounds, "mcmc.bounds"),
+        (settings.table.categorical, "table.categorical"),
+        (settings.table.ignore, "table.ignore"),
+    ):
+        require_columns(wanted, frame.columns, wanted_by)
+    names: list[str] = []
+    notes: dict[str, list[str]] = {}
+    for name, kind in ((field.name, field.dataType) for field in frame.schema):
+        is_scalar = isinstance(kind, T.NumericType | T.StringType | T.BooleanType)
+        if name in (table.id_column, IMPUTED):
+            why = "it tells rows apart"
+        elif name in settings.table.ignore:
+            why = "ignored"
+        elif is_sessions(frame) and name in DERIVED_FROM_PAGES and name not in ("dwell", *named):
+            why = "derived from the pages"
+        elif is_scalar or _is_number_map(kind) or (isinstance(kind, T.DateType) and name in settings.table.categorical):
+            names.append(name)
+            continue
+        else:
+            why = "neither numbers nor categories"
+        if name in named:
+            raise InputError(f"--columns names '{name}', which cannot be modelled ({why}).")
+        if name not in (table.id_column, IMPUTED):
+            notes.setdefault(f"Not modelled ({why})", []).append(name)
+    return names, notes
+
+
+def imputed_earlier(frame: DataFrame) -> list[str]:
+    """The columns that another run has filled, once."""
+    if IMPUTED not in frame.columns:
+        return []
+    names = frame.select(F.explode(IMPUTED).alias("name")).where(F.col("name").isin(frame.columns)).distinct()
+    return sorted(row.name for row in names.collect())
+
+
+def _is_number_map(kind: T.DataType) -> bool:
+    return isinstance(kind, T.MapType) and kind.keyType == T.StringType() and isinstance(kind.valueType, T.NumericType)
+
+
+def _check_own_columns(frame: DataFrame) -> None:
+    for name, kind in frame.dtypes:
+        if name.lower() in (IMPUTED, IMPUTATION) and (name, kind) != (IMPUTED, "array<string>"):
+            raise InputError(
+                f"The table already has a column '{name}'. Give the table as it was before imputing, "
+                "or rename that column."
+            )
+
+
+def _suited_to(model: Model, table: Table, settings: Settings) -> Table:
+    frame, n_draws = table.frame, len(model.posterior.draws)
+    require_columns(model.layout.columns, frame.columns, "the model")
+    if settings.mcmc.imputations > n_draws:
+        raise InputError(f"The model holds {n_draws} draws. Ask for no more --imputations, or fit it again with more.")
+    for name, is_map in {field.column: field.key is not None for field in model.layout.fields}.items():
+        kind = frame.schema[name].dataType
+        if name in settings.table.ignore:
+            raise InputError(f"The model uses column '{name}', which table.ignore names. Fit a model without it.")
+        if _is_number_map(kind) != is_map:
+            raise InputError(f"Column '{name}' is {kind.simpleString()} here. Give it the type that it had in fitting.")
+        # A text file cannot show the type of an empty column.
+        if not is_map and not isinstance(kind, T.NumericType) and frame.where(quoted(name).isNotNull()).isEmpty():
+            frame = frame.withColumn(name, F.lit(None).cast("double"))
+    return table._replace(frame=frame)
+
+
+def _with_fractions(table: Table, names: Counter[str]) -> Table:
+    """The mean of whole numbers is seldom whole."""
+    types = {}
+    for field in table.frame.schema:
+        kind = field.dataType
+        if field.name in names and isinstance(getattr(kind, "valueType", kind), T.IntegralType):
+            types[field.name] = "map<string, double>" if isinstance(kind, T.MapType) else "double"
+    return table._replace(frame=table.frame.withColumns({name: quoted(name).cast(to) for name, to in types.items()}))
+
+
+def _filled(table: Table, model: Model, seed: int, versions: Callable[[Filling], Iterator[np.ndarray]]) -> DataFrame:
+    """Each row once for each version of its holes, with `imputed` and the version's number."""
+    fields, frame = model.layout.fields, table.frame.withColumnRenamed(IMPUTED, _EARLIER)
+
+    def fill(batches: Batches) -> Iterator[pa.RecordBatch]:
+        for piece in (piece for batch in batches for piece in in_pieces(batch, len(fields))):
+            filling = Filling(model, piece, seed)
+            flagged = piece.set_column(piece.num_columns - 1, IMPUTED, hole_names(fields, filling.holes))
+            for number, numbers in enumerate(versions(filling), 1):
+                completed = with_numbers(flagged, fields, numbers, filling.holes)
+                yield completed.append_column(IMPUTATION, pa.array(np.full(len(piece), number, np.int32)))
+
+    added = T.StructField(IMPUTED, T.ArrayType(T.StringType())), T.StructField(IMPUTATION, T.IntegerType())
+    batches = keyed_batches(table._replace(frame=frame), frame.columns)
+    filled = batches.stream(fill).to_frame(T.StructType([*frame.schema, *added]))
+    if IMPUTED not in table.frame.columns:
+        return filled
+    return filled.withColumn(IMPUTED, F.coalesce(F.concat(quoted(_EARLIER), IMPUTED), IMPUTED)).drop(_EARLIER)

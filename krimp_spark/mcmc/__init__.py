@@ -1,0 +1,1 @@
+"""Multiple imputation of numbers under a multivariate normal model, by Markov chain Monte Carlo."""

@@ -1,0 +1,158 @@
+"""Running chains until they agree: on the driver from all rows condensed, or on shards whose draws are averaged."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from krimp_spark.arrays import Floats, Ints, Words
+from krimp_spark.errors import InputError
+from krimp_spark.mcmc.augmentation import Augmentation
+from krimp_spark.mcmc.condensed import Condensed
+from krimp_spark.mcmc.diagnostics import diagnose
+from krimp_spark.mcmc.factors import FactorModel
+from krimp_spark.mcmc.fields import Field
+from krimp_spark.mcmc.normal import Parameters, Patterns, completed
+from krimp_spark.partitions import Partitions
+from krimp_spark.progress import log
+
+CHAINS, DRAWS = 4, 100  # draws a chain, evenly spaced, that a round is judged on
+RHAT, EFFECTIVE_DRAWS = 1.05, 100
+_PROBES = 3
+
+Chain = Iterator[Parameters]
+
+
+class Probes(NamedTuple):
+    """A few holes in each column. Convergence is judged on what is predicted for them, and on each column's noise."""
+
+    patterns: Patterns
+    design: Floats
+    values: Floats
+    columns: Ints
+
+    @classmethod
+    def of(cls, design: Floats, values: Floats) -> "Probes":
+        """Where a column has too few holes, some are made."""
+        rows = np.argsort(~np.isnan(values), axis=0, kind="stable")[:_PROBES].ravel()
+        columns = np.arange(len(rows)) % values.shape[1]
+        values = values[rows]
+        values[np.arange(len(rows)), columns] = np.nan
+        return cls(Patterns.of(values), design[rows], values, columns)
+
+    def measure(self, parameters: Parameters) -> Floats:
+        """Quantity `i` concerns column `i % width`."""
+        predicted = completed(parameters, self.patterns, self.design, self.values)
+        return np.append(predicted[np.arange(len(predicted)), self.columns], 1 / parameters.precision.diagonal())
+
+
+class Round(NamedTuple):
+    """A stretch of every chain. Each part is linear in the draws, so shards' rounds can be averaged."""
+
+    traces: Floats  # [chain, draw, quantity]
+    coefficients: Floats  # the posterior mean, and then the draws that are kept
+    covariances: Floats
+
+    def plus(self, other: "Round") -> "Round":
+        return Round(*map(np.add, self, other))
+
+
+class Posterior(NamedTuple):
+    mean: Parameters
+    draws: list[Parameters]
+    rhat: float  # the worst
+    effective_draws: float
+    steps: int  # of each chain, in the last round
+
+
+class Plan(NamedTuple):
+    probes: Probes
+    rank: int
+    n_kept: int
+    seed: int
+
+    def shared(self, data: Condensed) -> Callable[[int], Round]:
+        chains = self._chains(data, 1.0, [self.seed])
+        return lambda spacing: self._round(chains, spacing, threads=CHAINS if self.rank else 1)
+
+    def per_shard(self, blocks: Partitions[tuple[int, Floats]], n_shards: int) -> Callable[[int], Round]:
+        """Consensus Monte Carlo. Shards are random, so their posteriors deserve equal weights."""
+
+        def run(spacing: int) -> Round:
+            def on_shard(shard: tuple[int, Floats]) -> Round:
+                data = self.condensed(shard[1])
+                return self._round(self._chains(data, 1 / n_shards, [self.seed, shard[0]]), spacing, threads=1)
+
+            return Round(*(part / n_shards for part in blocks.map(on_shard).reduce(Round.plus)))
+
+        return run
+
+    def condensed(self, rows: Floats) -> Condensed:
+        """The factor model needs the rows themselves."""
+        return Condensed(rows, np.ones(len(rows)), len(rows)) if self.rank else Condensed.of(rows)
+
+    def _chains(self, data: Condensed, prior_share: float, seed: list[int]) -> list[Chain]:
+        split = self.probes.design.shape[1]
+        if self.rank:
+            design, values = np.hsplit(data.in_canonical_order().rows, [split])
+            chain = FactorModel(design, values, self.rank).chain
+        else:
+            chain = Augmentation(data, split, prior_share).chain
+        return [chain(random) for random in np.random.default_rng(seed).spawn(CHAINS)]
+
+    def _round(self, chains: list[Chain], spacing: int, threads: int) -> Round:
+        """A burn-in of half the draws comes first. Those kept are as far apart as can be, from each chain in turn."""
+        n_each = -(-self.n_kept // CHAINS)
+
+        def run(chain: Chain) -> tuple[Floats, Parameters, list[Parameters]]:
+            kept: list[Parameters] = []
+            trace, total = [], Parameters(np.zeros(()), np.zeros(()))
+            steps = islice(chain, DRAWS // 2 * spacing, (DRAWS // 2 + DRAWS) * spacing)
+            for number, draw in enumerate(steps, 1):
+                total = Parameters(*map(np.add, total, draw))
+                if number % spacing == 0:
+                    trace.append(self.probes.measure(draw))
+                if number * n_each // (DRAWS * spacing) > len(kept):
+                    kept.append(draw)
+            return np.array(trace), total, kept
+
+        with ThreadPoolExecutor(threads) as pool:
+            traces, totals, kept = zip(*pool.map(run, chains), strict=True)
+        mean = Parameters(*(np.mean(parts, axis=0) / (DRAWS * spacing) for parts in zip(*totals, strict=True)))
+        draws = [draw for turn in zip(*kept, strict=True) for draw in turn][: self.n_kept]
+        return Round(np.array(traces), *map(np.array, zip(mean, *draws, strict=True)))
+
+
+def converged(run: Callable[[int], Round], fields: list[Field], n_kept: int, max_steps: int) -> Posterior:
+    """Run ever longer rounds, until one holds enough independent draws."""
+    needed = max(EFFECTIVE_DRAWS, min(n_kept, CHAINS * DRAWS / 2))
+    spacing, widest = -(-n_kept // (CHAINS * DRAWS)), max_steps // DRAWS
+    while True:
+        traces, coefficients, covariances = run(spacing)
+        rhats, sizes = diagnose(traces)
+        state = f"after {DRAWS * spacing:,} steps, R-hat is {rhats.max():.2f} and {sizes.min():.0f} draws are effective"
+        log.info(f"MCMC: {state}")
+        if rhats.max() <= RHAT and sizes.min() >= needed:
+            mean, *draws = map(Parameters, coefficients, covariances)
+            return Posterior(mean, draws, float(rhats.max()), float(sizes.min()), DRAWS * spacing)
+        if spacing >= widest:
+            raise InputError(
+                f"The chains did not converge on column '{fields[sizes.argmin() % len(fields)]}': {state}, where "
+                f"{RHAT} and {needed:.0f} are needed. The data say too little about it. Raise mcmc.max_steps, "
+                "or list the column in table.ignore."
+            )
+        spacing = min(widest, int(spacing * np.clip(2 * needed / sizes.min(), 2, 8)))
+
+
+def shards_of(blocks: Partitions[tuple[Floats, Words]], n_shards: int) -> Partitions[tuple[int, Floats]]:
+    """Rows dealt out by their keys, whatever order they came in."""
+
+    def split(block: tuple[Floats, Words]) -> Iterator[tuple[int, Floats]]:
+        rows, shards = block[0], (block[1] % np.uint64(n_shards)).astype(np.int64)
+        order = np.argsort(shards)
+        present, firsts = np.unique(shards[order], return_index=True)
+        return zip(present.tolist(), np.split(rows[order], firsts[1:]), strict=True)
+
+    return blocks.regroup(split, np.concatenate, n_shards)

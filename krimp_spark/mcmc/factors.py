@@ -1,0 +1,141 @@
+"""Gibbs sampling under a low-rank-plus-diagonal covariance, for data too wide or sparse for a full one.
+
+Each row has a few hidden factors, given which its cells are independent. So holes are integrated out, and a
+step costs only the observed cells. Columns borrow strength: their coefficients, loadings and noise variances
+come from common distributions, which are learned too.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from krimp_spark.arrays import Floats, Ints, starts_of
+from krimp_spark.kernel import kernel, step
+from krimp_spark.mcmc.normal import Parameters
+
+_NOISE_SHAPE = 3.0  # of the inverse gamma behind the noise variances: twice this many cells' worth of evidence
+_NOISE_FLOOR = 0.005  # a column that the factors explain wholly would pin them, and stall the chain
+_WEIGHT_SPREAD = 0.1  # how far columns' weights are expected to lie apart, before the data say more
+
+
+class _Cells(NamedTuple):
+    """The observed cells, row by row."""
+
+    design: Floats
+    starts: Ints
+    columns: Ints
+    values: Floats
+
+
+class FactorModel:
+    def __init__(self, design: Floats, values: Floats, rank: int) -> None:
+        observed = ~np.isnan(values)
+        informs = observed.any(axis=1)
+        self.cells = _Cells(
+            design[informs], starts_of(observed.sum(axis=1)[informs]), np.nonzero(observed)[1].copy(), values[observed]
+        )
+        self.rank, self.n_predictors, self.n_observed = rank, design.shape[1], observed.sum(axis=0)
+        # For each column, the cross-products of [factors, predictors, value]; only the factors' change.
+        self.products = np.zeros((values.shape[1], *[rank + self.n_predictors + 1] * 2))
+        for column, rows in enumerate(observed.T):
+            fixed = np.column_stack([design[rows], values[rows, column]])
+            self.products[column, rank:, rank:] = fixed.T @ fixed
+
+    def chain(self, random: np.random.Generator) -> Iterator[Parameters]:
+        products, rank = self.products.copy(), self.rank
+        weights = _WEIGHT_SPREAD * random.standard_normal((len(products), rank + self.n_predictors))
+        centres, precisions = np.zeros(weights.shape[1]), np.ones(weights.shape[1])
+        noise = np.ones(len(products))
+        while True:
+            _draw_factors(self.cells, weights, noise, random.standard_normal((len(self.cells.design), rank)), products)
+            _draw_weights(products, noise, centres, precisions, random.standard_normal(weights.shape), weights)
+            noise = self._draw_noise(products, weights, noise, random)
+            centres, precisions = _draw_prior(weights, precisions, random)
+            loadings = weights[:, :rank]
+            yield Parameters(weights[:, rank:].T.copy(), loadings @ loadings.T + np.diag(noise))
+
+    def _draw_noise(self, products: Floats, weights: Floats, noise: Floats, random: np.random.Generator) -> Floats:
+        signed = np.column_stack([weights, -np.ones(len(weights))])
+        squares = np.einsum("ci,cij,cj->c", signed, products, signed) + _NOISE_FLOOR * self.n_observed
+        typical = random.gamma(1 + _NOISE_SHAPE * len(noise)) / (1 + _NOISE_SHAPE * np.sum(1 / noise))
+        return (_NOISE_SHAPE * typical + squares / 2) / random.gamma(_NOISE_SHAPE + self.n_observed / 2)
+
+
+def _draw_prior(weights: Floats, precisions: Floats, random: np.random.Generator) -> tuple[Floats, Floats]:
+    """The mean and the precision, across columns, of each kind of weight."""
+    certainty = 1 + len(weights) * precisions
+    centres = random.normal(precisions * weights.sum(axis=0) / certainty, certainty**-0.5)
+    squares = _WEIGHT_SPREAD**2 + np.sum((weights - centres) ** 2, axis=0)
+    return centres, random.chisquare(1 + len(weights), len(centres)) / squares
+
+
+@kernel
+def _draw_factors(cells: _Cells, weights: Floats, noise: Floats, normals: Floats, products: Floats) -> None:
+    """Draw each row's factors, and renew their part of each column's cross-products."""
+    rank, n_predictors = normals.shape[1], cells.design.shape[1]
+    precision, factors, trust = np.empty((rank, rank)), np.empty(rank), 1 / noise
+    products[:, :rank] = 0
+    for row in range(len(normals)):
+        for one in range(rank):
+            factors[one] = 0
+            for other in range(one + 1):
+                precision[one, other] = one == other
+        for cell in range(cells.starts[row], cells.starts[row + 1]):
+            column, error = np.uint64(cells.columns[cell]), cells.values[cell]
+            for predictor in range(n_predictors):
+                error -= cells.design[row, predictor] * weights[column, rank + predictor]
+            for one in range(rank):
+                loading = weights[column, one] * trust[column]
+                factors[one] += loading * error
+                for other in range(one + 1):
+                    precision[one, other] += loading * weights[column, other]
+        _draw_normal(precision, factors, normals, row)
+        for cell in range(cells.starts[row], cells.starts[row + 1]):
+            column = np.uint64(cells.columns[cell])
+            for one in range(rank):
+                for other in range(rank):
+                    products[column, one, other] += factors[one] * factors[other]
+                for predictor in range(n_predictors):
+                    products[column, one, rank + predictor] += factors[one] * cells.design[row, predictor]
+                products[column, one, rank + n_predictors] += factors[one] * cells.values[cell]
+    for own in products:
+        for one in range(rank):
+            for other in range(rank, len(own)):
+                own[other, one] = own[one, other]
+
+
+@kernel
+def _draw_weights(
+    products: Floats, noise: Floats, centres: Floats, precisions: Floats, normals: Floats, weights: Floats
+) -> None:
+    """A Bayesian regression of each column on the factors and the predictors."""
+    size = len(centres)
+    precision = np.empty((size, size))
+    for column, drawn in enumerate(weights):
+        for one in range(size):
+            for other in range(one + 1):
+                precision[one, other] = products[column, one, other] / noise[column]
+            precision[one, one] += precisions[one]
+            drawn[one] = products[column, size, one] / noise[column] + precisions[one] * centres[one]
+        _draw_normal(precision, drawn, normals, column)
+
+
+@step
+def _draw_normal(precision: Floats, shift: Floats, normals: Floats, row: int) -> None:
+    """Replace `shift` by a draw from N(precision^-1 shift, precision^-1). Spoils the lower triangle that it reads."""
+    size = len(shift)
+    for one in range(size):  # Cholesky's factor, with reciprocals on the diagonal, and the forward solve
+        for other in range(one + 1):
+            left = precision[one, other]
+            for before in range(other):
+                left -= precision[one, before] * precision[other, before]
+            precision[one, other] = 1 / np.sqrt(left) if one == other else left * precision[other, other]
+        for before in range(one):
+            shift[one] -= precision[one, before] * shift[before]
+        shift[one] *= precision[one, one]
+    for one in range(size - 1, -1, -1):
+        shift[one] += normals[row, one]
+        for after in range(one + 1, size):
+            shift[one] -= precision[after, one] * shift[after]
+        shift[one] *= precision[one, one]

@@ -1,0 +1,112 @@
+"""A fitted model of a table's numbers, and how it is fitted."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from threadpoolctl import threadpool_limits
+
+from krimp_spark.arrays import Floats, Words
+from krimp_spark.errors import InputError
+from krimp_spark.mcmc.chains import Plan, Posterior, Probes, converged, shards_of
+from krimp_spark.mcmc.condensed import Condensed
+from krimp_spark.mcmc.donors import Donors
+from krimp_spark.mcmc.fields import read_numbers
+from krimp_spark.mcmc.layout import Layout
+from krimp_spark.mcmc.normal import Parameters, Patterns, completed
+from krimp_spark.mcmc.roles import Roles, assign_roles
+from krimp_spark.mcmc.survey import Survey
+from krimp_spark.partitions import LocalPartitions, Partitions
+from krimp_spark.progress import stage
+from krimp_spark.randomness import row_keys
+from krimp_spark.settings import Settings
+
+SAMPLE_ROWS = 20_000  # for choosing columns, transforms and donors
+LEAST_KEPT_DRAWS = 20  # so that a saved model can give more imputations than were first asked for
+SHARED_ROWS, SHARED_CELLS = 100_000, 5_000_000  # the driver's budget, once the rows are condensed
+_SHARD_ROWS, _LEAST_SHARDS = 20_000, 4
+_EVIDENCE_PER_TERM = 25  # in a shard; with less, the average of the shards' posteriors is biased
+
+
+class Model(NamedTuple):
+    layout: Layout
+    posterior: Posterior
+    donors: dict[int, Donors]  # by field
+    rank: int  # 0 for a full covariance
+    n_shards: int  # 0 for shared chains
+
+
+@threadpool_limits.wrap(limits=1)  # the matrices are small, and threads would only wait for each other
+def fit(batches: Partitions[pa.RecordBatch], survey: Survey, settings: Settings) -> tuple[Model, Roles]:
+    with stage("transform", "Choosing columns and transforms"):
+        roles = assign_roles(survey, settings)
+    layout, seed = roles.layout, settings.seed
+    n_kept = max(settings.mcmc.imputations, LEAST_KEPT_DRAWS)
+    plan = Plan(Probes.of(*layout.encode(survey.sample)), roles.rank, n_kept, seed)
+    until_converged = partial(converged, fields=layout.fields, n_kept=n_kept, max_steps=settings.mcmc.max_steps)
+
+    source = LocalPartitions([survey.sample]) if survey.is_whole else batches
+    blocks = source.map(lambda batch: (np.hstack(layout.encode(batch)), row_keys(batch, seed)))
+    with stage("condense", "Condensing the rows"):
+        data = None if settings.mcmc.chains == "per-shard" else _condensed(blocks, plan, survey, layout)
+    if data is None and settings.mcmc.chains == "shared":
+        raise InputError("The rows have too many patterns of holes for shared chains. Use --chains per-shard.")
+    n_shards = 0 if data else _count_shards(survey, roles)
+    with stage("chains", "Running the chains"):
+        if data:
+            posterior = until_converged(plan.shared(data))
+        else:
+            with shards_of(blocks, n_shards).cached() as shards:
+                posterior = until_converged(plan.per_shard(shards, n_shards))
+    return Model(layout, posterior, _donors(layout, posterior.mean, survey.sample, seed), roles.rank, n_shards), roles
+
+
+def predictions(parameters: Parameters, design: Floats, values: Floats, columns: list[int]) -> Floats:
+    """[row, i]: the mean of `columns[i]` given all other cells of a completed row."""
+    precision = parameters.precision
+    errors = values - design @ parameters.coefficients
+    return values[:, columns] - errors @ precision[:, columns] / precision.diagonal()[columns]
+
+
+def _condensed(
+    blocks: Partitions[tuple[Floats, Words]], plan: Plan, survey: Survey, layout: Layout
+) -> Condensed | None:
+    """None if they overrun the budget."""
+    budget = max(SAMPLE_ROWS, min(SHARED_ROWS, SHARED_CELLS // (layout.n_predictors + len(layout.fields))))
+    if plan.rank:
+        fits = survey.n_rows <= budget
+        return plan.condensed(blocks.map(lambda block: block[0]).reduce(lambda *two: np.vstack(two))) if fits else None
+
+    def within_budget(data: Condensed) -> Condensed | None:
+        return data if data.size <= budget else None
+
+    def merge(one: Condensed | None, other: Condensed | None) -> Condensed | None:
+        return one and other and within_budget(one.merge(other))
+
+    return blocks.map(lambda block: within_budget(Condensed.of(block[0]))).reduce(merge)
+
+
+def _count_shards(survey: Survey, roles: Roles) -> int:
+    """The count follows from the data alone, so that the cluster's size does not change the result."""
+    n_terms = 1 + roles.rank if roles.rank else roles.layout.n_predictors + len(roles.layout.fields)
+    affordable = roles.evidence * survey.n_rows // (len(survey.keys) * _EVIDENCE_PER_TERM * n_terms)
+    return max(
+        1, survey.n_rows // (10 * _SHARD_ROWS), min(affordable, max(_LEAST_SHARDS, survey.n_rows // _SHARD_ROWS))
+    )
+
+
+def _donors(layout: Layout, parameters: Parameters, sample: pa.RecordBatch, seed: int) -> dict[int, Donors]:
+    columns = [column for column, scale in enumerate(layout.scales) if scale.from_donors]
+    if not columns:
+        return {}
+    (design, values), numbers = layout.encode(sample), read_numbers(sample, layout.fields)
+    noise = np.random.default_rng(seed).standard_normal(values.shape)
+    predicted = predictions(
+        parameters, design, completed(parameters, Patterns.of(values), design, values, noise), columns
+    )
+    spreads, donors = parameters.precision.diagonal() ** -0.5, {}
+    for column, prediction in zip(columns, predicted.T, strict=True):
+        observed = ~np.isnan(numbers[:, column])
+        donors[column] = Donors.of(prediction[observed], numbers[observed, column], spreads[column])
+    return donors
