@@ -11,6 +11,7 @@ from krimp_spark.commands.reporting import column_notes, filled_line
 from krimp_spark.engine.files import Location
 from krimp_spark.engine.mcmc_models import load_model, save_model
 from krimp_spark.engine.tables import read_table
+from krimp_spark.engine.writing import write_derived
 from krimp_spark.frames import numbers as frames
 from krimp_spark.mcmc.model import Model
 from krimp_spark.progress import stage
@@ -23,8 +24,7 @@ def mcmc(sources: Sequence[str], folder: Location, settings: Settings) -> Outcom
     table = read_table(spark, sources[0], settings, list(saved.layout.levels) if saved else (), measurements=True)
     result = frames.mcmc(table, settings, saved)
     with stage("fill", "Filling and writing the rows"):
-        for name, frame in {"data": result.data, "mean": result.mean, "median": result.median}.items():
-            frame.write.parquet((folder / name).uri)
+        write_derived(result.source, result.tables, folder)
     model, n_rows, n_imputations = result.model, result.survey.n_rows, settings.mcmc.imputations
     save_model(model, folder / "model")
 

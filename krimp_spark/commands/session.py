@@ -24,6 +24,7 @@ _DEFAULTS = {
 }
 _LOCAL_DEFAULTS = {
     "spark.driver.memory": "4g",
+    "spark.driver.defaultJavaOptions": "-XX:+UseParallelGC",  # a batch job cares for throughput, not for pauses
     "spark.driver.host": "127.0.0.1",
     "spark.driver.bindAddress": "127.0.0.1",
     "spark.ui.enabled": "false",

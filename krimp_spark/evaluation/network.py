@@ -39,9 +39,9 @@ def structural_em(task: Task) -> Answer:
 def climbed(edges: Flags, score: Callable[[Family], float]) -> Flags:
     """Make the best single change, until none gains."""
     edges, nodes = edges.copy(), np.arange(len(edges))
-    gains, stale = np.zeros(edges.shape), nodes.tolist()
+    gains, stale = np.zeros(edges.shape), list(range(len(edges)))
     while True:
-        for child, parent in product(stale, nodes):
+        for child, parent in product(stale, range(len(edges))):
             if parent != child:
                 toggled = _family(edges[:, child] ^ (nodes == parent), child)
                 gains[parent, child] = score(toggled) - score(_family(edges[:, child], child))

@@ -1,7 +1,6 @@
 """Multiple imputation of a table's numeric columns and maps."""
 
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -10,13 +9,15 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
+from krimp_spark.arrays import Floats
 from krimp_spark.engine.columns import quoted, require_columns
-from krimp_spark.engine.spark_partitions import Batches
+from krimp_spark.engine.spark_partitions import SparkPartitions
 from krimp_spark.engine.tables import Table
+from krimp_spark.engine.writing import Derived
 from krimp_spark.errors import InputError
 from krimp_spark.frames.encoding import IMPUTED, keyed_batches
 from krimp_spark.frames.sessions import DERIVED_FROM_PAGES, is_sessions
-from krimp_spark.mcmc.fields import hole_names, read_numbers, with_numbers
+from krimp_spark.mcmc.fields import hole_names, read_numbers, with_fractions, with_numbers
 from krimp_spark.mcmc.filling import Filling, in_pieces
 from krimp_spark.mcmc.model import SAMPLE_ROWS, Model, fit
 from krimp_spark.mcmc.roles import check_numbers
@@ -26,13 +27,11 @@ from krimp_spark.progress import stage
 from krimp_spark.settings import Settings
 
 IMPUTATION = "imputation"
-_EARLIER = "imputed earlier"
 
 
 class MultipleImputation(NamedTuple):
-    data: DataFrame
-    mean: DataFrame
-    median: DataFrame
+    source: SparkPartitions[pa.RecordBatch]
+    tables: dict[str, Derived]  # data, mean and median
     model: Model
     survey: Survey
     filled: dict[str, int]  # by column or map key
@@ -40,7 +39,7 @@ class MultipleImputation(NamedTuple):
 
 
 def mcmc(table: Table, settings: Settings, model: Model | None = None) -> MultipleImputation:
-    """Fit a model unless one is given. The rows are filled when a frame is evaluated, alike every time."""
+    """Fit a model unless one is given. The rows are filled when a table is evaluated, alike every time."""
     _check_own_columns(table.frame)
     notes: dict[str, list[str]] = {}
     if model:
@@ -63,20 +62,11 @@ def mcmc(table: Table, settings: Settings, model: Model | None = None) -> Multip
         holes = source.map(lambda batch: np.isnan(read_numbers(batch, fields)).sum(axis=0)).reduce(np.add).tolist()
     else:
         holes = [survey.n_rows - survey.extents[field.column].n_observed for field in fields]
-    has_holes = Counter(field.column for field, count in zip(fields, holes, strict=True) if count)
+    filled = {field: count for field, count in zip(fields, holes, strict=True) if count}
 
-    seed, imputations = settings.seed, range(settings.mcmc.imputations)
-    return MultipleImputation(
-        _filled(table, model, seed, lambda filling: map(filling.draw, imputations)),
-        _filled(_with_fractions(table, has_holes), model, seed, lambda filling: iter([filling.mean()])).drop(
-            IMPUTATION
-        ),
-        _filled(table, model, seed, lambda filling: iter([filling.quantile(0.5)])).drop(IMPUTATION),
-        model,
-        survey,
-        {str(field): count for field, count in zip(fields, holes, strict=True) if count},
-        notes,
-    )
+    tables = _tables(table.frame.schema, model, settings, {field.column for field in filled})
+    counts = {str(field): count for field, count in filled.items()}
+    return MultipleImputation(keyed_batches(table, table.frame.columns), tables, model, survey, counts, notes)
 
 
 def candidates(table: Table, settings: Settings) -> tuple[list[str], dict[str, list[str]]]:
@@ -149,31 +139,43 @@ def _suited_to(model: Model, table: Table, settings: Settings) -> Table:
     return table._replace(frame=frame)
 
 
-def _with_fractions(table: Table, names: Counter[str]) -> Table:
-    """The mean of whole numbers is seldom whole."""
-    types = {}
-    for field in table.frame.schema:
-        kind = field.dataType
-        if field.name in names and isinstance(getattr(kind, "valueType", kind), T.IntegralType):
-            types[field.name] = "map<string, double>" if isinstance(kind, T.MapType) else "double"
-    return table._replace(frame=table.frame.withColumns({name: quoted(name).cast(to) for name, to in types.items()}))
+def _tables(schema: T.StructType, model: Model, settings: Settings, with_holes: Collection[str]) -> dict[str, Derived]:
+    fields, seed, imputations = model.layout.fields, settings.seed, range(settings.mcmc.imputations)
 
-
-def _filled(table: Table, model: Model, seed: int, versions: Callable[[Filling], Iterator[np.ndarray]]) -> DataFrame:
-    """Each row once for each version of its holes, with `imputed` and the version's number."""
-    fields, frame = model.layout.fields, table.frame.withColumnRenamed(IMPUTED, _EARLIER)
-
-    def fill(batches: Batches) -> Iterator[pa.RecordBatch]:
-        for piece in (piece for batch in batches for piece in in_pieces(batch, len(fields))):
+    def versions(
+        batch: pa.RecordBatch, of: Callable[[Filling], Iterable[Floats]]
+    ) -> Iterator[tuple[int, pa.RecordBatch]]:
+        for piece in in_pieces(batch, len(fields)):
             filling = Filling(model, piece, seed)
-            flagged = piece.set_column(piece.num_columns - 1, IMPUTED, hole_names(fields, filling.holes))
-            for number, numbers in enumerate(versions(filling), 1):
-                completed = with_numbers(flagged, fields, numbers, filling.holes)
-                yield completed.append_column(IMPUTATION, pa.array(np.full(len(piece), number, np.int32)))
+            names = hole_names(fields, filling.holes, piece[IMPUTED] if IMPUTED in piece.schema.names else None)
+            kept = [at for at, name in enumerate(piece.schema.names[:-1]) if name != IMPUTED]
+            flagged = piece.select(kept).append_column(IMPUTED, names)
+            for number, numbers in enumerate(of(filling), 1):
+                yield number, with_numbers(flagged, fields, numbers, filling.holes)
 
-    added = T.StructField(IMPUTED, T.ArrayType(T.StringType())), T.StructField(IMPUTATION, T.IntegerType())
-    batches = keyed_batches(table._replace(frame=frame), frame.columns)
-    filled = batches.stream(fill).to_frame(T.StructType([*frame.schema, *added]))
-    if IMPUTED not in table.frame.columns:
-        return filled
-    return filled.withColumn(IMPUTED, F.coalesce(F.concat(quoted(_EARLIER), IMPUTED), IMPUTED)).drop(_EARLIER)
+    def data(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+        for number, version in versions(batch, lambda filling: map(filling.draw, imputations)):
+            yield version.append_column(IMPUTATION, pa.array(np.full(len(version), number, np.int32)))
+
+    def mean(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+        return (version for _, version in versions(with_fractions(batch, widened), lambda filling: [filling.mean()]))
+
+    def median(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+        return (version for _, version in versions(batch, lambda filling: [filling.quantile(0.5)]))
+
+    same = [*(field for field in schema if field.name != IMPUTED), T.StructField(IMPUTED, T.ArrayType(T.StringType()))]
+    fractional = [_fractional(field) if field.name in with_holes else field for field in same]
+    widened = [field.name for field in fractional if field not in same]
+    return {
+        "data": Derived(T.StructType([*same, T.StructField(IMPUTATION, T.IntegerType())]), data),
+        "mean": Derived(T.StructType(fractional), mean),
+        "median": Derived(T.StructType(same), median),
+    }
+
+
+def _fractional(field: T.StructField) -> T.StructField:
+    """The mean of whole numbers is seldom whole."""
+    kind = field.dataType
+    if isinstance(kind, T.MapType) and isinstance(kind.valueType, T.IntegralType):
+        return T.StructField(field.name, T.MapType(T.StringType(), T.DoubleType()))
+    return T.StructField(field.name, T.DoubleType()) if isinstance(kind, T.IntegralType) else field

@@ -76,8 +76,16 @@ def with_numbers(batch: pa.RecordBatch, fields: Sequence[Field], numbers: Floats
     return batch
 
 
-def hole_names(fields: Sequence[Field], holes: Flags) -> pa.Array:
-    """For each row, the columns with a hole. A map's name is followed by those of its holes, as `name[key]`."""
+def with_fractions(batch: pa.RecordBatch, columns: Sequence[str]) -> pa.RecordBatch:
+    """The batch with the named columns, or their maps' values, as doubles."""
+    for column in columns:
+        kind = pa.map_(pa.string(), pa.float64()) if is_number_map(batch[column].type) else pa.float64()
+        batch = batch.set_column(batch.schema.get_field_index(column), column, batch[column].cast(kind, safe=False))
+    return batch
+
+
+def hole_names(fields: Sequence[Field], holes: Flags, earlier: pa.Array | None = None) -> pa.Array:
+    """For each row, the `earlier` names and then the columns with a hole. After a map's come its holes' `name[key]`."""
     names, flags = [], []
     for column, place, keys in by_column(fields):
         if keys is not None:
@@ -86,7 +94,12 @@ def hole_names(fields: Sequence[Field], holes: Flags) -> pa.Array:
         names += map(str, fields[place])
         flags.append(holes[:, place])
     named = np.column_stack(flags)
-    return pa.ListArray.from_arrays(starts_of(named.sum(axis=1)), pa.array(names).take(np.nonzero(named)[1]))
+    rows, places = np.divmod(np.flatnonzero(named), named.shape[1])
+    listed = pa.array(names).take(places)
+    if earlier is not None:
+        rows = np.append(np.repeat(np.arange(len(earlier)), earlier.value_lengths().fill_null(0)), rows)
+        listed = pa.concat_arrays([earlier.flatten(), listed]).take(np.argsort(rows, kind="stable"))
+    return pa.ListArray.from_arrays(starts_of(np.bincount(rows, minlength=len(holes))), listed)
 
 
 def _with_entries(cells: pa.Array, keys: pa.Array, numbers: Floats, holes: Flags) -> pa.Array:

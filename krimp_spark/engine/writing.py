@@ -1,0 +1,72 @@
+"""Writing tables that Python derives from a frame's batches."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyarrow.fs import LocalFileSystem
+from pyspark import TaskContext
+from pyspark.sql import DataFrame
+from pyspark.sql.types import StructType
+
+from krimp_spark.engine.files import Location
+from krimp_spark.engine.spark_partitions import Batches, SparkPartitions
+
+
+class Derived(NamedTuple):
+    schema: StructType
+    make: Callable[[pa.RecordBatch], Iterable[pa.RecordBatch]]  # with the schema's names and types
+
+    def frame(self, source: SparkPartitions[pa.RecordBatch]) -> DataFrame:
+        make = self.make
+        return source.stream(lambda batches: (made for batch in batches for made in make(batch))).to_frame(self.schema)
+
+
+def write_derived(source: SparkPartitions[pa.RecordBatch], tables: Mapping[str, Derived], folder: Location) -> None:
+    """Write each table to the sub-folder of its name.
+
+    Where the workers share the driver's disk, they write all tables themselves, in one pass. That is three times
+    as fast as handing the rows back to Spark, which alone knows how to reach any other store.
+    """
+    if not (folder.spark.conf.get("spark.master", "") or "").startswith("local") or not folder.uri.startswith("file:"):
+        for name, table in tables.items():
+            table.frame(source).write.parquet((folder / name).uri)
+        return
+    root, version = str(folder), folder.spark.version
+
+    def write(batches: Batches) -> Iterator[int]:
+        task, writers = TaskContext.get(), {}
+        assert task
+        with ExitStack() as files:
+            for batch in batches:
+                for name, table in tables.items():
+                    for made in table.make(batch):
+                        if name not in writers:  # a retried task writes over its own file
+                            path = f"{root}/{name}/part-{task.partitionId():05}.parquet"
+                            writers[name] = files.enter_context(_writer(path, made.schema, table.schema, version))
+                        writers[name].write_batch(made)
+        yield 0
+
+    for name in tables:
+        (folder / name).make_folder()
+    source.stream(write).reduce(max)
+    for name in tables:
+        (folder / name / "_SUCCESS").write(b"")
+
+
+def _writer(path: str, schema: pa.Schema, for_spark: StructType, version: str) -> pq.ParquetWriter:
+    """Spark takes a file's exact types, and its calendar, from the notes that its own writer leaves."""
+    leaves = [leaf.path for leaf in _leaves(schema) if leaf.physical_type == "BYTE_ARRAY"]  # only text repeats enough
+    writer = pq.ParquetWriter(path, schema, use_dictionary=leaves, store_schema=False, filesystem=LocalFileSystem())
+    writer.add_key_value_metadata(
+        {"org.apache.spark.sql.parquet.row.metadata": for_spark.json(), "org.apache.spark.version": version}
+    )
+    return writer
+
+
+def _leaves(schema: pa.Schema) -> Iterator[pq.ColumnSchema]:
+    sink = pa.BufferOutputStream()
+    pq.write_metadata(schema, sink)
+    return iter(pq.read_metadata(pa.BufferReader(sink.getvalue())).schema)
