@@ -9,6 +9,7 @@ from chispa import assert_df_equality
 from krimp_spark.demo import site
 
 PROJECT = Path(__file__).parents[1]
+TABLES = {"impute/data": ["session_id"], "mcmc/data": ["session_id", "imputation"], "evaluate/scores": ["method"]}
 SETTINGS = f"""
 [impute]
 max_iterations = 2
@@ -30,7 +31,7 @@ def start(fresh_environment, tmp_path):
 
 def test_separate_executors_and_spark_submit_give_the_local_result(cli, spark, start, tmp_path):
     (log := tmp_path / "a.log").write_text("".join(site.logged(site.visits(1200))))
-    expected = cli.succeeds("run", log, config=SETTINGS).read("impute/data").orderBy("session_id")
+    expected = cli.succeeds("run", log, config=SETTINGS)
     launchers = {
         "cluster": ["krimp-spark", "run", "--master", "local-cluster[2,1,1024]"],
         "submitted": ["spark-submit", "--master", "local[1]", PROJECT / "jobs/run.py"],
@@ -38,7 +39,9 @@ def test_separate_executors_and_spark_submit_give_the_local_result(cli, spark, s
     for output, launcher in launchers.items():
         finished = start(*launcher, "a.log", "--config", "settings.toml", "--output", output)
         assert finished.returncode == 0, finished.stderr
-        assert_df_equality(spark.read.parquet(f"{tmp_path}/{output}/impute/data").orderBy("session_id"), expected)
+        for table, order in TABLES.items():
+            found, wanted = spark.read.parquet(f"{tmp_path}/{output}/{table}"), expected.read(table)
+            assert_df_equality(found.drop("seconds").orderBy(order), wanted.drop("seconds").orderBy(order))
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from krimp_spark.commands.outcome import Outcome
 from krimp_spark.commands.reporting import compression_line, compression_metrics, encoding_notes
 from krimp_spark.engine.files import Location
 from krimp_spark.engine.krimp_models import save_model
-from krimp_spark.engine.tables import read_table
+from krimp_spark.engine.reading import read_table
 from krimp_spark.frames.patterns import code_table
 from krimp_spark.settings import Settings
 

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from krimp_spark.commands.outcome import Outcome
 from krimp_spark.commands.reporting import column_notes, table_lines
 from krimp_spark.engine.files import Location
-from krimp_spark.engine.tables import Table, read_table
+from krimp_spark.engine.reading import read_table
+from krimp_spark.engine.table import Table
 from krimp_spark.errors import InputError, TooLittleData
 from krimp_spark.evaluation.scores import CODE_SCORES, NUMBER_SCORES, Scorer, Scores
 from krimp_spark.evaluation.task import Answer

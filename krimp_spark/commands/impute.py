@@ -11,7 +11,8 @@ from krimp_spark.completion.model import Model
 from krimp_spark.engine.delimited import all_whole
 from krimp_spark.engine.files import Location
 from krimp_spark.engine.krimp_models import load_model, save_model
-from krimp_spark.engine.tables import read_table
+from krimp_spark.engine.reading import read_table
+from krimp_spark.engine.writing import write_derived
 from krimp_spark.frames import imputation as frames
 from krimp_spark.progress import stage
 from krimp_spark.settings import Settings
@@ -26,7 +27,7 @@ def impute(sources: Sequence[str], folder: Location, settings: Settings) -> Outc
     result = frames.impute(table, settings, model)
     plan = result.plan
     with stage("fill", "Filling and writing the rows"):
-        result.data.write.parquet((folder / "data").uri)
+        write_derived(result.source, {"data": result.data}, folder)
     save_model(plan.model, folder / "model")
 
     filled = {name: count for name, count in result.filled.items() if count}

@@ -21,8 +21,8 @@ from krimp_spark.commands.run import run
 from krimp_spark.commands.session import start_spark
 from krimp_spark.commands.sessionise import sessionise
 from krimp_spark.engine.files import Location, matching
+from krimp_spark.engine.reading import is_catalog_table
 from krimp_spark.engine.results import publishing
-from krimp_spark.engine.tables import is_catalog_table
 from krimp_spark.settings import Settings
 
 _COMMANDS: dict[str, Command] = {

@@ -10,7 +10,7 @@ from krimp_spark.commands.outcome import Outcome
 from krimp_spark.commands.reporting import column_notes, filled_line
 from krimp_spark.engine.files import Location
 from krimp_spark.engine.mcmc_models import load_model, save_model
-from krimp_spark.engine.tables import read_table
+from krimp_spark.engine.reading import read_table
 from krimp_spark.engine.writing import write_derived
 from krimp_spark.frames import numbers as frames
 from krimp_spark.mcmc.model import Model
@@ -42,7 +42,7 @@ def mcmc(sources: Sequence[str], folder: Location, settings: Settings) -> Outcom
         "shards": model.n_shards,
         "rank": model.rank,
         "powers": {field.column: round(scale.power, 3) for field, scale in zip(*model.layout[:2], strict=True)},
-        "imputed_once": frames.imputed_earlier(table.frame),
+        "imputed_once": frames.imputed_earlier(table),
     }
     summary = [*_model_lines(model), filled_line(result.filled, n_rows, f", {n_imputations} time(s) over")]
     notes = list(_unknown_level_notes(result)) if saved else column_notes(result.notes)
@@ -69,6 +69,6 @@ def _model_lines(model: Model) -> Iterator[str]:
 
 def _unknown_level_notes(result: frames.MultipleImputation) -> Iterator[str]:
     for name, values in result.model.layout.levels.items():
-        known = pc.is_in(result.survey.sample[name].cast(pa.string()), pa.array(values))
+        known = pc.is_in(result.survey.sample[name].cast(pa.string()), pa.array(values, pa.string()))
         if share := known.false_count / len(known):
-            yield f"In {share:.1%} of the rows, {name} is null or not in the model, and counts as its most frequent."
+            yield f"In {share:.1%} of the rows, {name} has a value that the model lacks. It counts as the commonest."

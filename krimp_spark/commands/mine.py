@@ -8,7 +8,7 @@ from pyspark.sql import functions as F
 from krimp_spark.commands.outcome import Outcome
 from krimp_spark.commands.reporting import encoding_notes
 from krimp_spark.engine.files import Location
-from krimp_spark.engine.tables import read_table
+from krimp_spark.engine.reading import read_table
 from krimp_spark.frames.patterns import closed_itemsets
 from krimp_spark.progress import stage
 from krimp_spark.settings import Settings

@@ -12,7 +12,7 @@ from krimp_spark.errors import InputError, TooLittleData
 from krimp_spark.settings import Settings
 
 # What one stage leaves to another needs no note here. The stages' own manifests keep them all.
-_ROUTINE = ("Not modelled (derived", "Not modelled (neither", "Not modelled (categories with holes", "Not evaluated")
+_ROUTINE = ("Not modelled (derived", "Not modelled (neither", "Left null, because impute", "Not evaluated")
 
 
 def run(sources: Sequence[str], folder: Location, settings: Settings) -> Outcome:

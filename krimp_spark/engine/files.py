@@ -51,6 +51,13 @@ class Location:
         """Spark's readers take every path for a glob."""
         return _GLOB_CHARACTER.sub(r"\\\1", self.uri)
 
+    @property
+    def is_on_driver(self) -> bool:
+        """Whether it is on a disk that the driver shares with all workers, as in local mode."""
+        return self.uri.startswith("file:") and bool(
+            re.fullmatch(r"local(\[.*\])?", str(self.spark.sparkContext.master))
+        )
+
     def fixed_part(self) -> "Location":
         """Itself, or for a glob the deepest folder that all its matches share."""
         return self if self.exists() else self.parent.fixed_part()

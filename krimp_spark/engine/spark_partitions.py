@@ -67,6 +67,9 @@ class SparkPartitions(Partitions[Block]):
         pieces = self.stream(lambda blocks: (piece for block in blocks for piece in split(block)))._stored()
         return _opened(pieces.repartition(groups, "key").sortWithinPartitions("key")).stream(merged)
 
+    def to_spark(self) -> "SparkPartitions[Block]":
+        return self
+
     def persisted(self) -> "SparkPartitions[Block]":
         """The same blocks, kept until `source` is unpersisted."""
         return _opened(self.map(lambda block: (0, block))._stored().persist()).map(itemgetter(1))

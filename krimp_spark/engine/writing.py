@@ -1,5 +1,6 @@
 """Writing tables that Python derives from a frame's batches."""
 
+import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from typing import NamedTuple
@@ -12,39 +13,37 @@ from pyspark.sql import DataFrame
 from pyspark.sql.types import StructType
 
 from krimp_spark.engine.files import Location
-from krimp_spark.engine.spark_partitions import Batches, SparkPartitions
+from krimp_spark.engine.local_parquet import SPARK_SCHEMA_KEY
+from krimp_spark.engine.spark_partitions import Batches
+from krimp_spark.engine.table import Source
 
 
 class Derived(NamedTuple):
     schema: StructType
     make: Callable[[pa.RecordBatch], Iterable[pa.RecordBatch]]  # with the schema's names and types
 
-    def frame(self, source: SparkPartitions[pa.RecordBatch]) -> DataFrame:
-        make = self.make
-        return source.stream(lambda batches: (made for batch in batches for made in make(batch))).to_frame(self.schema)
 
-
-def write_derived(source: SparkPartitions[pa.RecordBatch], tables: Mapping[str, Derived], folder: Location) -> None:
+def write_derived(source: Source, tables: Mapping[str, Derived], folder: Location) -> None:
     """Write each table to the sub-folder of its name.
 
     Where the workers share the driver's disk, they write all tables themselves, in one pass. That is three times
     as fast as handing the rows back to Spark, which alone knows how to reach any other store.
     """
-    if not (folder.spark.conf.get("spark.master", "") or "").startswith("local") or not folder.uri.startswith("file:"):
+    if not folder.is_on_driver:
         for name, table in tables.items():
-            table.frame(source).write.parquet((folder / name).uri)
+            _frame(source, table).write.parquet((folder / name).uri)
         return
     root, version = str(folder), folder.spark.version
 
     def write(batches: Batches) -> Iterator[int]:
         task, writers = TaskContext.get(), {}
-        assert task
+        part = f"{task.partitionId():05}" if task else uuid.uuid4().hex  # a retried task writes over its own file
         with ExitStack() as files:
             for batch in batches:
                 for name, table in tables.items():
                     for made in table.make(batch):
-                        if name not in writers:  # a retried task writes over its own file
-                            path = f"{root}/{name}/part-{task.partitionId():05}.parquet"
+                        if name not in writers:
+                            path = f"{root}/{name}/part-{part}.parquet"
                             writers[name] = files.enter_context(_writer(path, made.schema, table.schema, version))
                         writers[name].write_batch(made)
         yield 0
@@ -56,13 +55,16 @@ def write_derived(source: SparkPartitions[pa.RecordBatch], tables: Mapping[str, 
         (folder / name / "_SUCCESS").write(b"")
 
 
+def _frame(source: Source, table: Derived) -> DataFrame:
+    made = source.to_spark().stream(lambda batches: (each for batch in batches for each in table.make(batch)))
+    return made.to_frame(table.schema)
+
+
 def _writer(path: str, schema: pa.Schema, for_spark: StructType, version: str) -> pq.ParquetWriter:
     """Spark takes a file's exact types, and its calendar, from the notes that its own writer leaves."""
     leaves = [leaf.path for leaf in _leaves(schema) if leaf.physical_type == "BYTE_ARRAY"]  # only text repeats enough
     writer = pq.ParquetWriter(path, schema, use_dictionary=leaves, store_schema=False, filesystem=LocalFileSystem())
-    writer.add_key_value_metadata(
-        {"org.apache.spark.sql.parquet.row.metadata": for_spark.json(), "org.apache.spark.version": version}
-    )
+    writer.add_key_value_metadata({SPARK_SCHEMA_KEY: for_spark.json(), "org.apache.spark.version": version})
     return writer
 
 

@@ -1,5 +1,6 @@
 """A bounded table as two matrices, which is how every method under evaluation sees it."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -38,7 +39,8 @@ class Grid(NamedTuple):
 class Legend:
     """What a grid's columns stand for. A variable is a categorical column, or one member of a set column."""
 
-    def __init__(self, encoder: Encoder, fields: list[Field]) -> None:
+    def __init__(self, encoder: Encoder, fields: list[Field], stored_as_numbers: Collection[str] = ()) -> None:
+        self.stored_as_numbers = stored_as_numbers  # the columns that are categories to impute, but numbers to mcmc
         self.encoder, self.vocabulary, self.fields = encoder, encoder.vocabulary, fields
         columns, texts = self.vocabulary.columns, self.vocabulary.values.to_pylist()
         variables: list[tuple[int, list[int]]] = []
@@ -65,6 +67,10 @@ class Legend:
         is_cell = np.append(encoder.kinds.is_cell[: len(columns)], np.zeros(len(members), bool))
         self.kinds = HoleKinds(Itemsets.concat([own, Itemsets.of(members)]), is_cell)
         self.kind_of = np.where(self.is_member, len(columns) + np.cumsum(self.is_member) - 1, positions)
+
+    def values(self, variable: int) -> pa.Array:
+        """A categorical variable's values, by code."""
+        return self.vocabulary.values.take(self.items[self.first_places[variable] + np.arange(self.sizes[variable])])
 
     def grid(self, batch: pa.RecordBatch, keys: Words) -> Grid:
         """A value too rare for the vocabulary counts as a hole, and so is never hidden or scored."""

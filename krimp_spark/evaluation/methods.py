@@ -48,11 +48,12 @@ def by_mcmc(task: Task) -> Answer:
     train = LocalPartitions([_as_batch(task, task.train)])
     model, _ = normal.fit(train, Survey.gather(train, settings.seed, normal.SAMPLE_ROWS), settings)
     filling = Filling(model, _as_batch(task, task.target), settings.seed)
-    places = [task.legend.fields.index(field) for field in model.layout.fields]
+    own_places = [at for at, field in enumerate(model.layout.fields) if field in task.legend.fields]
+    places = [task.legend.fields.index(model.layout.fields[at]) for at in own_places]
 
     def completed(summary: np.ndarray) -> np.ndarray:
         numbers = task.target.numbers.copy()
-        numbers[:, places] = np.where(filling.holes, summary, numbers[:, places])
+        numbers[:, places] = np.where(filling.holes[:, own_places], summary[:, own_places], numbers[:, places])
         return numbers
 
     lower, median, upper = (completed(filling.quantile(level)) for level in (0.025, 0.5, 0.975))
@@ -82,13 +83,15 @@ def _keys(task: Task, grid: Grid) -> Words:
 
 
 def _as_batch(task: Task, grid: Grid) -> pa.RecordBatch:
+    """The table as the mcmc command would see it."""
     legend = task.legend
     columns = {
         name: pa.nulls(grid.size, pa.float64() if keys is None else pa.map_(pa.string(), pa.float64()))
         for name, _, keys in by_column(legend.fields)
     }
-    for variable in np.flatnonzero(~legend.is_member):
-        codes = grid.codes[:, variable]
-        columns[legend.sources[variable]] = pa.array(codes, mask=codes == HOLE).cast(pa.string())
+    for variable in np.flatnonzero(~legend.is_member).tolist():
+        name, codes = legend.sources[variable], pa.array(grid.codes[:, variable], mask=grid.codes[:, variable] == HOLE)
+        is_number = name in legend.stored_as_numbers
+        columns[name] = legend.values(variable).cast(pa.float64()).take(codes) if is_number else codes.cast(pa.string())
     blank = pa.record_batch(columns).append_column("key", pa.array(_keys(task, grid)))
     return with_numbers(blank, legend.fields, grid.numbers, ~np.isnan(grid.numbers))

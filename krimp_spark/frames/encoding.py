@@ -12,7 +12,7 @@ from pyspark.sql.pandas.types import to_arrow_type
 
 from krimp_spark.engine.columns import quoted, require_columns
 from krimp_spark.engine.spark_partitions import Batches, SparkPartitions
-from krimp_spark.engine.tables import Table
+from krimp_spark.engine.table import Table
 from krimp_spark.errors import InputError
 from krimp_spark.frames.sessions import DERIVED_FROM_PAGES, is_sessions
 from krimp_spark.itemsets.rows import Rows
@@ -88,12 +88,6 @@ def encoding_with(vocabulary: Vocabulary, frame: DataFrame, settings: TableSetti
     return Encoding(_encoder(vocabulary, profiles), profiles, {})
 
 
-def keyed_batches(table: Table, names: Sequence[str]) -> SparkPartitions[pa.RecordBatch]:
-    """The named columns, and last a hash of the id, which is alike for 7 and "7"."""
-    key = F.xxhash64(quoted(table.id_column).cast("string"))
-    return SparkPartitions.of(table.frame.select(*map(quoted, names), key))
-
-
 def encode_batch(batch: pa.RecordBatch, encoder: Encoder, seed: int) -> Rows:
     return encoder.encode(batch, row_keys(batch, seed))
 
@@ -101,11 +95,11 @@ def encode_batch(batch: pa.RecordBatch, encoder: Encoder, seed: int) -> Rows:
 def encoded(table: Table, encoding: Encoding, seed: int) -> SparkPartitions[Rows]:
     encoder = encoding.encoder
     names = with_companions(table.frame, encoder.vocabulary.columns)
-    return keyed_batches(table, names).map(lambda batch: encode_batch(batch, encoder, seed))
+    return table.batches(names).to_spark().map(lambda batch: encode_batch(batch, encoder, seed))
 
 
 def _by_type(table: Table, settings: TableSettings) -> tuple[list[Column], dict[str, str]]:
-    fields = table.frame.schema.fields
+    fields = table.schema.fields
     companions = {Column(field.name, True).companion for field in fields if _is_set(field.dataType)}
     candidates, left_out = [], {}
     for name, kind in ((field.name, field.dataType) for field in fields):
@@ -120,7 +114,7 @@ def _by_type(table: Table, settings: TableSettings) -> tuple[list[Column], dict[
                     f"Column '{name}' is {kind.simpleString()}, which cannot be categorical. Cast it to text."
                 )
             candidates.append(Column(name, _is_set(kind)))
-        elif is_sessions(table.frame) and name in DERIVED_FROM_PAGES:
+        elif is_sessions(table.columns) and name in DERIVED_FROM_PAGES:
             left_out[name] = "derived from the pages"
         elif usable:
             candidates.append(Column(name, _is_set(kind)))

@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
 from krimp_spark.arrays import Ints
 from krimp_spark.completion.model import Model, Plan, fit, reuse
-from krimp_spark.engine.tables import Table
+from krimp_spark.engine.table import Source, Table
+from krimp_spark.engine.writing import Derived
 from krimp_spark.errors import InputError
 from krimp_spark.frames.encoding import (
     IMPUTED,
@@ -17,7 +17,6 @@ from krimp_spark.frames.encoding import (
     encode_batch,
     encoded,
     encoding_with,
-    keyed_batches,
     learn_encoding,
 )
 from krimp_spark.itemsets.rows import Rows
@@ -27,7 +26,8 @@ from krimp_spark.settings import Settings
 
 
 class Imputation(NamedTuple):
-    data: DataFrame
+    source: Source
+    data: Derived
     plan: Plan
     encoding: Encoding
     filled: dict[str, int]  # by column: cells, or set members
@@ -35,7 +35,7 @@ class Imputation(NamedTuple):
 
 def impute(table: Table, settings: Settings, model: Model | None = None) -> Imputation:
     """Fit a model unless one is given. The rows are filled when `data` is evaluated, alike every time."""
-    if IMPUTED in map(str.lower, table.frame.columns):
+    if IMPUTED in map(str.lower, table.columns):
         raise InputError(
             f"The table already has a column '{IMPUTED}'. Give the table as it was before imputing, "
             "or rename that column."
@@ -53,14 +53,19 @@ def impute(table: Table, settings: Settings, model: Model | None = None) -> Impu
         filled = _count_fills(blocks, plan)
     completer = plan.completer
 
-    def complete(batch: pa.RecordBatch) -> pa.RecordBatch:
+    def complete(batch: pa.RecordBatch) -> list[pa.RecordBatch]:
         completed, changed = encoder.fill(batch, completer.fills(encode_batch(batch, encoder, seed)), completer.kinds)
-        return completed.set_column(completed.num_columns - 1, IMPUTED, changed)
+        return [completed.set_column(completed.num_columns - 1, IMPUTED, changed)]
 
-    schema = T.StructType([*table.frame.schema.fields, T.StructField(IMPUTED, T.ArrayType(T.StringType()))])
-    data = keyed_batches(table, table.frame.columns).map(complete).to_frame(schema)
+    schema = T.StructType([*table.schema.fields, T.StructField(IMPUTED, T.ArrayType(T.StringType()))])
     names = [name for name, _ in encoder.vocabulary.columns]
-    return Imputation(data, plan, encoding, dict(zip(names, filled.tolist(), strict=True)))
+    return Imputation(
+        table.batches(table.columns),
+        Derived(schema, complete),
+        plan,
+        encoding,
+        dict(zip(names, filled.tolist(), strict=True)),
+    )
 
 
 def _count_fills(blocks: Partitions[Rows], plan: Plan) -> Ints:

@@ -5,17 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from krimp_spark.arrays import Floats
-from krimp_spark.engine.columns import quoted, require_columns
-from krimp_spark.engine.spark_partitions import SparkPartitions
-from krimp_spark.engine.tables import Table
+from krimp_spark.engine.columns import require_columns
+from krimp_spark.engine.table import Source, Table
 from krimp_spark.engine.writing import Derived
 from krimp_spark.errors import InputError
-from krimp_spark.frames.encoding import IMPUTED, keyed_batches
+from krimp_spark.frames.encoding import IMPUTED
 from krimp_spark.frames.sessions import DERIVED_FROM_PAGES, is_sessions
 from krimp_spark.mcmc.fields import hole_names, read_numbers, with_fractions, with_numbers
 from krimp_spark.mcmc.filling import Filling, in_pieces
@@ -30,7 +28,7 @@ IMPUTATION = "imputation"
 
 
 class MultipleImputation(NamedTuple):
-    source: SparkPartitions[pa.RecordBatch]
+    source: Source
     tables: dict[str, Derived]  # data, mean and median
     model: Model
     survey: Survey
@@ -40,13 +38,14 @@ class MultipleImputation(NamedTuple):
 
 def mcmc(table: Table, settings: Settings, model: Model | None = None) -> MultipleImputation:
     """Fit a model unless one is given. The rows are filled when a table is evaluated, alike every time."""
-    _check_own_columns(table.frame)
+    _check_own_columns(table)
     notes: dict[str, list[str]] = {}
     if model:
-        table, names = _suited_to(model, table, settings), model.layout.columns
+        _check_suits(model, table, settings)
+        names = model.layout.columns
     else:
         names, notes = candidates(table, settings)
-    batches = keyed_batches(table, names)
+    batches = table.batches(names)
     with stage("survey", "Surveying the numbers"):
         survey = Survey.gather(batches, settings.seed, SAMPLE_ROWS)
     if model:
@@ -64,30 +63,30 @@ def mcmc(table: Table, settings: Settings, model: Model | None = None) -> Multip
         holes = [survey.n_rows - survey.extents[field.column].n_observed for field in fields]
     filled = {field: count for field, count in zip(fields, holes, strict=True) if count}
 
-    tables = _tables(table.frame.schema, model, settings, {field.column for field in filled})
+    tables = _tables(table.schema, model, settings, {field.column for field in filled})
     counts = {str(field): count for field, count in filled.items()}
-    return MultipleImputation(keyed_batches(table, table.frame.columns), tables, model, survey, counts, notes)
+    return MultipleImputation(table.batches(table.columns), tables, model, survey, counts, notes)
 
 
 def candidates(table: Table, settings: Settings) -> tuple[list[str], dict[str, list[str]]]:
     """The columns that may be numbers or predictors, and why the others may not."""
-    frame, named = table.frame, settings.mcmc.columns
+    named = settings.mcmc.columns
     for wanted, wanted_by in (
         (named, "--columns"),
         (settings.mcmc.bounds, "mcmc.bounds"),
         (settings.table.categorical, "table.categorical"),
         (settings.table.ignore, "table.ignore"),
     ):
-        require_columns(wanted, frame.columns, wanted_by)
+        require_columns(wanted, table.columns, wanted_by)
     names: list[str] = []
     notes: dict[str, list[str]] = {}
-    for name, kind in ((field.name, field.dataType) for field in frame.schema):
+    for name, kind in ((field.name, field.dataType) for field in table.schema):
         is_scalar = isinstance(kind, T.NumericType | T.StringType | T.BooleanType)
         if name in (table.id_column, IMPUTED):
             why = "it tells rows apart"
         elif name in settings.table.ignore:
             why = "ignored"
-        elif is_sessions(frame) and name in DERIVED_FROM_PAGES and name not in ("dwell", *named):
+        elif is_sessions(table.columns) and name in DERIVED_FROM_PAGES and name not in ("dwell", *named):
             why = "derived from the pages"
         elif is_scalar or _is_number_map(kind) or (isinstance(kind, T.DateType) and name in settings.table.categorical):
             names.append(name)
@@ -101,11 +100,11 @@ def candidates(table: Table, settings: Settings) -> tuple[list[str], dict[str, l
     return names, notes
 
 
-def imputed_earlier(frame: DataFrame) -> list[str]:
+def imputed_earlier(table: Table) -> list[str]:
     """The columns that another run has filled, once."""
-    if IMPUTED not in frame.columns:
+    if IMPUTED not in table.columns:
         return []
-    names = frame.select(F.explode(IMPUTED).alias("name")).where(F.col("name").isin(frame.columns)).distinct()
+    names = table.frame.select(F.explode(IMPUTED).alias("name")).where(F.col("name").isin(table.columns)).distinct()
     return sorted(row.name for row in names.collect())
 
 
@@ -113,8 +112,8 @@ def _is_number_map(kind: T.DataType) -> bool:
     return isinstance(kind, T.MapType) and kind.keyType == T.StringType() and isinstance(kind.valueType, T.NumericType)
 
 
-def _check_own_columns(frame: DataFrame) -> None:
-    for name, kind in frame.dtypes:
+def _check_own_columns(table: Table) -> None:
+    for name, kind in ((field.name, field.dataType.simpleString()) for field in table.schema):
         if name.lower() in (IMPUTED, IMPUTATION) and (name, kind) != (IMPUTED, "array<string>"):
             raise InputError(
                 f"The table already has a column '{name}'. Give the table as it was before imputing, "
@@ -122,30 +121,32 @@ def _check_own_columns(frame: DataFrame) -> None:
             )
 
 
-def _suited_to(model: Model, table: Table, settings: Settings) -> Table:
-    frame, n_draws = table.frame, len(model.posterior.draws)
-    require_columns(model.layout.columns, frame.columns, "the model")
+def _check_suits(model: Model, table: Table, settings: Settings) -> None:
+    n_draws = len(model.posterior.draws)
+    require_columns(model.layout.columns, table.columns, "the model")
     if settings.mcmc.imputations > n_draws:
         raise InputError(f"The model holds {n_draws} draws. Ask for no more --imputations, or fit it again with more.")
     for name, is_map in {field.column: field.key is not None for field in model.layout.fields}.items():
-        kind = frame.schema[name].dataType
+        kind = table.schema[name].dataType
         if name in settings.table.ignore:
             raise InputError(f"The model uses column '{name}', which table.ignore names. Fit a model without it.")
         if _is_number_map(kind) != is_map:
             raise InputError(f"Column '{name}' is {kind.simpleString()} here. Give it the type that it had in fitting.")
-        # A text file cannot show the type of an empty column.
-        if not is_map and not isinstance(kind, T.NumericType) and frame.where(quoted(name).isNotNull()).isEmpty():
-            frame = frame.withColumn(name, F.lit(None).cast("double"))
-    return table._replace(frame=frame)
 
 
 def _tables(schema: T.StructType, model: Model, settings: Settings, with_holes: Collection[str]) -> dict[str, Derived]:
     fields, seed, imputations = model.layout.fields, settings.seed, range(settings.mcmc.imputations)
 
+    # A text file cannot show the type of an empty column.
+    untyped = [name for name in with_holes if not isinstance(schema[name].dataType, T.NumericType | T.MapType)]
+    schema = T.StructType(
+        [T.StructField(each.name, T.DoubleType()) if each.name in untyped else each for each in schema]
+    )
+
     def versions(
         batch: pa.RecordBatch, of: Callable[[Filling], Iterable[Floats]]
     ) -> Iterator[tuple[int, pa.RecordBatch]]:
-        for piece in in_pieces(batch, len(fields)):
+        for piece in in_pieces(with_fractions(batch, untyped), len(fields)):
             filling = Filling(model, piece, seed)
             names = hole_names(fields, filling.holes, piece[IMPUTED] if IMPUTED in piece.schema.names else None)
             kept = [at for at, name in enumerate(piece.schema.names[:-1]) if name != IMPUTED]

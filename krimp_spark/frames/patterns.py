@@ -12,7 +12,7 @@ from krimp_spark.codetable.krimp import compress
 from krimp_spark.completion.model import Model, model_of
 from krimp_spark.completion.survey import Survey
 from krimp_spark.engine.spark_partitions import SparkPartitions
-from krimp_spark.engine.tables import Table
+from krimp_spark.engine.table import Table
 from krimp_spark.errors import InputError
 from krimp_spark.frames.encoding import Encoding, encoded, learn_encoding
 from krimp_spark.itemsets.candidates import mine_digest, mine_partitions

@@ -130,6 +130,12 @@ class Pooler:
     def _term(self, text: str) -> Term:
         term = Term.parse(text, self.data)
         self._check_proper(term.column)
+        # A misspelt value would otherwise give a confident 0.
+        names_text = term.kind == T.BooleanType() and isinstance(
+            self.data.schema[term.column].dataType, T.StringType | T.ArrayType
+        )
+        if names_text and self.data.where(term.cells).isEmpty():
+            raise InputError(f"No row has '{term.label}'. Check its spelling.")
         return term
 
     def _check_proper(self, name: str) -> None:

@@ -1,7 +1,7 @@
 """Log lines to sessions."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -146,5 +146,5 @@ def _rejects(pieces: SparkPartitions[Piece], census: Census) -> DataFrame:
     return pieces.map(rows).to_frame("file string, line long, reason string")
 
 
-def is_sessions(frame: DataFrame) -> bool:
-    return {"pages", "pages_unknown", "entry_page"} <= set(frame.columns)
+def is_sessions(columns: Sequence[str]) -> bool:
+    return {"pages", "pages_unknown", "entry_page"} <= set(columns)

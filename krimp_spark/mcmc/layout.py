@@ -10,7 +10,9 @@ from krimp_spark.arrays import Floats
 from krimp_spark.mcmc.fields import Field, read_numbers
 from krimp_spark.mcmc.scales import Scale, to_model
 
-Levels = dict[str, list[str]]  # by categorical column, its most frequent value, and then those that have an indicator
+Levels = dict[
+    str, list[str | None]
+]  # by categorical column, its most frequent value, and then those that have an indicator
 
 
 class Layout(NamedTuple):

@@ -1,6 +1,6 @@
 """Which columns are modelled, which serve as predictors, and why the others are neither."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -65,7 +65,7 @@ def check_numbers(survey: Survey, name: str) -> None:
     """Refuse a column that should hold numbers, if it holds anything else."""
     cells, extent = survey.sample[name], survey.extents[name]
     if is_number(cells.type) or is_number_map(cells.type):
-        if max(-extent.low, extent.high) > LARGEST:
+        if extent.size > LARGEST:
             value = extent.high if extent.high > LARGEST else extent.low
             raise InputError(
                 f"Column '{name}' holds {value}, and no model can take an infinite value or one beyond {LARGEST}. "
@@ -91,9 +91,9 @@ def _sort_columns(survey: Survey, settings: Settings, notes: dict[str, list[str]
             is_numeric = True
         if not extent.n_observed:
             why = "Left null, because there is no observed value to learn from"
-        elif is_numeric and name not in named and extent.whole and 2**53 < max(-extent.low, extent.high) <= LARGEST:
+        elif is_numeric and name not in named and extent.whole and 2**53 < extent.size <= LARGEST:
             why = "Not modelled (too long for measurements)"
-        elif named and name not in named and not (survey.is_complete(name) and max(-extent.low, extent.high) < LARGEST):
+        elif is_numeric and named and name not in named and not (survey.is_complete(name) and extent.size < LARGEST):
             why = "Not modelled (not among --columns, and not complete)"
         elif is_numeric and (found := fields_of(cells, name, settings.mcmc.max_keys)):
             fields += found
@@ -103,10 +103,9 @@ def _sort_columns(survey: Survey, settings: Settings, notes: dict[str, list[str]
             why = "Left null, because too few values are observed"
         elif pa.types.is_nested(cells.type) or len(cells.drop_null().unique()) > _MOST_DISTINCT:
             why = f"Not modelled (no numbers, nor at most {_MOST_DISTINCT} categories)"
-        elif not survey.is_complete(name):
-            why = "Not modelled (categories with holes, which impute fills)"
         else:
             categorical.append(name)
+            why = "" if survey.is_complete(name) else "Left null, because impute fills categories, and mcmc numbers"
         if why:
             notes.setdefault(why, []).append(name)
 
@@ -142,11 +141,14 @@ def fields_of(cells: pa.Array, name: str, max_keys: int) -> list[Field]:
 def _levels(
     sample: pa.RecordBatch, names: list[str], observed: Flags, room: int, notes: dict[str, list[str]]
 ) -> Levels:
-    """The most frequent values in whose rows every column is seen often enough, less those that others imply."""
+    """The most frequent values in whose rows every column is seen often enough, less those that others imply.
+
+    Null is a value like any other.
+    """
     usable, references, left_out = [], {}, set()
     for name in names:
         counts = sample[name].cast(pa.string()).value_counts().to_pylist()
-        ranked = sorted((-each["counts"], each["values"]) for each in counts)
+        ranked = sorted(((-each["counts"], each["values"]) for each in counts), key=_by_count_and_text)
         references[name] = ranked[0][1]
         seen = design_of(sample, {name: [value for _, value in ranked]})[:, 1:].T @ observed
         for (minus_count, value), least_seen in zip(ranked[1:], seen.min(axis=1), strict=True):
@@ -154,7 +156,7 @@ def _levels(
                 usable.append((minus_count, name, value))
             else:
                 left_out.add(name)
-    usable.sort()
+    usable.sort(key=_by_count_and_text)
     left_out.update(name for _, name, _ in usable[room:])
     if left_out:
         notes["Categories with too little data count as the most frequent"] = sorted(left_out)
@@ -164,6 +166,10 @@ def _levels(
     is_new = iter(triangular_factor(design.T @ design).diagonal()[1:] > 0)
     levels = {name: [first, *(value for value in rest if next(is_new))] for name, (first, *rest) in levels.items()}
     return {name: values for name, values in levels.items() if len(values) > 1}
+
+
+def _by_count_and_text(entry: tuple[Any, ...]) -> tuple[int, str]:
+    return entry[0], str(entry)
 
 
 def _scales(survey: Survey, fields: list[Field], settings: Settings) -> list[Scale]:

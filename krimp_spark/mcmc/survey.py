@@ -30,6 +30,10 @@ class Extent(NamedTuple):
         low, high = float(values.min(initial=np.inf)), float(values.max(initial=-np.inf))
         return cls(len(values), low, high, bool(np.all(values == np.rint(values))))
 
+    @property
+    def size(self) -> float:
+        return max(-self.low, self.high)
+
     def merge(self, other: "Extent") -> "Extent":
         low, high = min(self.low, other.low), max(self.high, other.high)
         return Extent(self.n_observed + other.n_observed, low, high, self.whole and other.whole)
@@ -43,7 +47,7 @@ class Survey(NamedTuple):
 
     @classmethod
     def gather(cls, batches: Partitions[pa.RecordBatch], seed: int, sample_rows: int) -> "Survey":
-        """The last column of a batch is a hash of the row's id."""
+        """The last column of a batch is the row's id."""
 
         def lowest(batch: pa.RecordBatch, keys: Words) -> tuple[pa.RecordBatch, Words]:
             chosen = np.argsort(keys)[:sample_rows]

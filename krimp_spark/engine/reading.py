@@ -1,29 +1,37 @@
 """Reading a table from wherever users keep it, with an id for every row."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from operator import or_
 from typing import NamedTuple
 
-from pyspark.sql import Column, DataFrame, SparkSession
+import numpy as np
+from pyspark.sql import Column, DataFrame, DataFrameReader, SparkSession
 from pyspark.sql import functions as F
+from pyspark.sql.types import IntegralType, LongType, StringType, StructField, StructType
 
 from krimp_spark.engine.columns import quoted, require_columns
 from krimp_spark.engine.delimited import read_text_columns, with_number_types
 from krimp_spark.engine.files import Location, distinct_files, refuse_skipped
+from krimp_spark.engine.local_parquet import LocalParquet
 from krimp_spark.engine.results import read_manifest
+from krimp_spark.engine.table import Table
 from krimp_spark.errors import InputError
 from krimp_spark.progress import stage
+from krimp_spark.randomness import row_keys
 from krimp_spark.settings import Settings
 
 ROW_ID = "row_id"
+_MOST_IDS_ON_DRIVER = 20_000_000
 _TABLE_FOLDERS = {"sessionise": "sessions", "impute": "data", "mcmc": "data", "run": "impute/data"}
 
 
-class Table(NamedTuple):
-    frame: DataFrame
-    id_column: str
+class _Store(NamedTuple):
+    read: Callable[[], DataFrame]  # the rows as they are stored
+    kind: str
+    files: list[Location]
+    is_flat_parquet: bool = False
 
 
 def is_catalog_table(spark: SparkSession, source: str) -> bool:
@@ -39,59 +47,101 @@ def read_table(
     With `measurements`, a CSV's decimals are numbers however they are written, and NA among them is a hole.
     """
     with stage("read", "Reading the table"):
-        frame, kind, files = _open(spark, source)
-        present = [name for name in (ROW_ID, "session_id") if name in frame.columns]
-        id_column = settings.table.id_column or (present[0] if present else ROW_ID)
-        numbered_here = id_column == ROW_ID and ROW_ID not in frame.columns
-        if numbered_here:
-            frame = _numbered(frame, F.spark_partition_id() if kind == "catalog" else _file_split())
-        require_columns([id_column], frame.columns, "--id-column")
+        store = _open(spark, source)
+        local = LocalParquet.of(store.files) if store.is_flat_parquet and not settings.spark.partitions else None
+        id_column = _id_column(local.schema.names, settings) if local else ""
 
-        cores, partitions = spark.sparkContext.defaultParallelism, settings.spark.partitions
-        if partitions or frame.rdd.getNumPartitions() < cores:
-            frame = frame.repartition(partitions or cores, quoted(id_column)).persist()
-        elif kind != "parquet":
-            frame = frame.persist()
-        if kind in ("delimited", "transactions"):
-            frame = _without_padding(frame, id_column, numbered_here)
-        if frame.isEmpty():
-            raise InputError(f"{source} has no rows. Give a table with at least one.")
-        if kind == "delimited":
-            unchanged = [*settings.table.categorical, *text_columns]
-            lenient = set(frame.columns) - {id_column, *settings.table.ignore} if measurements else ()
-            frame = with_number_types(frame, unchanged, lenient, files)
-        if not numbered_here:
-            _check_ids(frame, id_column)
-        return Table(frame, id_column)
+        def open_frame() -> DataFrame:
+            return _prepared(store, source, settings, text_columns, measurements)
+
+        if local and (schema := _schema_if_ids_are_sound(local, id_column)):
+            return Table(schema, id_column, open_frame, local, spark.sparkContext.defaultParallelism)
+        frame = open_frame()
+        return Table.of(frame, _id_column(frame.columns, settings))
 
 
-def _open(spark: SparkSession, source: str) -> tuple[DataFrame, str, list[Location]]:
-    """The rows as they are stored, the kind of store, and its files."""
+def _id_column(names: Sequence[str], settings: Settings) -> str:
+    return settings.table.id_column or next((name for name in (ROW_ID, "session_id") if name in names), ROW_ID)
+
+
+def _schema_if_ids_are_sound(local: LocalParquet, id_column: str) -> StructType | None:
+    """None leaves it to Spark to check the ids, and to say what is wrong with them."""
+    if id_column == ROW_ID and ROW_ID not in map(str.lower, local.schema.names):
+        return StructType([StructField(ROW_ID, LongType()), *local.schema])
+    if id_column not in local.schema.names or local.n_rows > _MOST_IDS_ON_DRIVER:
+        return None
+    if not isinstance(local.schema[id_column].dataType, IntegralType | StringType):
+        return None
+    keys, n_keys = np.empty(local.n_rows, np.uint64), 0
+    for batch in local.batches([id_column], None):
+        if batch[0].null_count:
+            return None
+        keys[n_keys : n_keys + len(batch)] = row_keys(batch, 0)
+        n_keys += len(batch)
+    keys.sort()
+    return local.schema if (keys[1:] != keys[:-1]).all() else None
+
+
+def _prepared(
+    store: _Store, source: str, settings: Settings, text_columns: Sequence[str], measurements: bool
+) -> DataFrame:
+    frame, kind = store.read(), store.kind
+    id_column = _id_column(frame.columns, settings)
+    numbered_here = id_column == ROW_ID and ROW_ID not in frame.columns
+    if numbered_here:
+        frame = _numbered(frame, F.spark_partition_id() if kind == "catalog" else _file_split())
+    require_columns([id_column], frame.columns, "--id-column")
+
+    cores, partitions = frame.sparkSession.sparkContext.defaultParallelism, settings.spark.partitions
+    if partitions or frame.rdd.getNumPartitions() < cores:
+        frame = frame.repartition(partitions or cores, quoted(id_column)).persist()
+    elif kind != "parquet":
+        frame = frame.persist()
+    if kind in ("delimited", "transactions"):
+        frame = _without_padding(frame, id_column, numbered_here)
+    if frame.isEmpty():
+        raise InputError(f"{source} has no rows. Give a table with at least one.")
+    if kind == "delimited":
+        lenient = set(frame.columns) - {id_column, *settings.table.ignore} if measurements else ()
+        frame = with_number_types(frame, [*settings.table.categorical, *text_columns], lenient, store.files)
+    if not numbered_here:
+        _check_ids(frame, id_column)
+    return frame
+
+
+def _open(spark: SparkSession, source: str) -> _Store:
     if is_catalog_table(spark, source):
-        return spark.table(source), "catalog", []
+        return _Store(lambda: spark.table(source), "catalog", [])
     given = Location.of(spark, source)
     places = [_table_within(place) for place in given.matches()]
     files = distinct_files(places)
     if not files:
         raise InputError(f"{source} holds no files. Give a table.")
-    reader, root = spark.read, given.fixed_part()
-    if any("=" in file.uri.removeprefix(root.uri).rpartition("/")[0] for file in files):
-        reader = reader.option("basePath", root.uri)  # folders such as day=1 are columns
+    root = given.fixed_part()
+    has_folder_columns = any("=" in file.uri.removeprefix(root.uri).rpartition("/")[0] for file in files)  # as in day=1
+
+    def reader() -> DataFrameReader:
+        return spark.read.option("basePath", root.uri) if has_folder_columns else spark.read
 
     endings = {file.name.lower().removesuffix(".gz").rpartition(".")[2] for file in files}
     if endings <= {"csv", "tsv", "txt"}:
         refuse_skipped(files)
-        return read_text_columns(spark, files, reader), "delimited", files
+        return _Store(lambda: read_text_columns(spark, files, reader()), "delimited", files)
     if endings == {"dat"}:
         refuse_skipped(files)
-        lines = reader.text([file.for_reader for file in files])
+        lines = reader().text([file.for_reader for file in files])
         items = F.array_remove(F.split("value", r"\s+"), "").alias("items")
-        return lines.select(items, *map(quoted, lines.columns[1:])), "transactions", files
+        return _Store(lambda: lines.select(items, *map(quoted, lines.columns[1:])), "transactions", files)
     refuse_skipped([place for place in places if not place.is_folder()])
     first = next((file for file in files if not file.name.startswith("_")), files[0])
     if first.read(4) != b"PAR1":
         raise InputError(f"{first} is not Parquet. A table is Parquet, or files that end in .csv, .tsv or .dat.")
-    return reader.parquet(*(place.for_reader for place in places), mergeSchema=True), "parquet", files
+    paths = [place.for_reader for place in places]
+    # Spark skips the files in a plain sub-folder, and takes columns from the others' names.
+    is_flat = all(file.parent in places or file in places for file in files)
+    return _Store(
+        lambda: reader().parquet(*paths, mergeSchema=True), "parquet", files, is_flat and not has_folder_columns
+    )
 
 
 def _table_within(place: Location) -> Location:
