@@ -8,6 +8,7 @@ from fractions import Fraction
 from typing import Annotated, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     AwareDatetime,
     BaseModel,
     BeforeValidator,
@@ -39,7 +40,7 @@ def support_count(support: str, n_rows: int) -> int:
 
 
 _COMMAS = BeforeValidator(lambda value: re.split(r"\s*,\s*", value) if isinstance(value, str) else value)
-Names = Annotated[tuple[str, ...], _COMMAS]
+Names = Annotated[tuple[str, ...], _COMMAS, AfterValidator(lambda names: tuple(dict.fromkeys(names)))]
 Support = Annotated[str, BeforeValidator(_count_or_percent)]
 Method = Literal[
     "random", "mode", "mean", "distribution", "tree", "tukey", "huber", "andrews", "sem", "sc", "kc", "km", "mcmc"

@@ -88,8 +88,8 @@ def test_slow_chains_run_longer_or_name_their_column(random):
     assert posterior.steps > 100
     assert posterior.rhat <= 1.05
     assert posterior.effective_draws >= 100
-    with pytest.raises(InputError, match="did not converge on column 'rare'"):
-        fitted({"x": x, "rare": holed(random.standard_normal(3000), random, 0.99)}, max_steps=200)
+    with pytest.raises(InputError, match=r"did not converge on column '[xy]'"):
+        fitted(columns | {"z": x + random.standard_normal(3000)}, max_steps=100)
 
 
 def test_categories_inform_numbers(random):
@@ -160,8 +160,34 @@ def test_more_columns_than_rows_get_a_low_rank(random):
     columns = {f"c{at}": holed(cells, random, 0.1) for at, cells in enumerate(truth.T)}
     filling, _ = fitted(columns)
     assert np.std((filling.mean() - truth)[filling.holes]) < 0.5
-    with pytest.raises(InputError, match="too few rows for a full covariance"):
-        fitted(columns, covariance="full")
+    assert filling.model.rank == 1
+
+
+def test_sparse_columns_cost_the_others_nothing(random):
+    x, u, noise = random.standard_normal((3, 3000))
+    is_paid, rows = random.random(3000) < 0.5, np.arange(3000)
+    truth = {"x": x, "y": 2 * x + 5 * is_paid + 0.3 * noise, "u": u, "v": u - 0.3 * noise}
+    sparse = {
+        "fee": np.where(is_paid, x, np.nan),
+        "trial": np.where(is_paid, np.nan, u),
+        "rare": np.where(rows < 8, x, np.nan),
+    }
+    dwell = pa.array(
+        [[(f"/{row % 40}", own + random.normal(0, 0.3))] for row, own in enumerate(u)],
+        pa.map_(pa.string(), pa.float64()),
+    )
+    columns = {name: np.where(rows % 7 == at, np.nan, cells) for at, (name, cells) in enumerate(truth.items())}
+    filling, _ = fitted({"dwell": dwell, **columns, **sparse, "plan": np.where(is_paid, "paid", "free")})
+    drawn = filling.draw(0)
+    assert (drawn[:, :4] - np.column_stack(list(truth.values())))[filling.holes[:, :4]].std() < 0.3
+    assert np.polyfit(u[filling.holes[:, -1]], drawn[filling.holes[:, -1], -1], 1)[0] == pytest.approx(1, abs=0.1)
+
+
+def test_a_long_tail_is_not_drawn_longer_without_limit(random):
+    x = random.standard_normal(2000)
+    y = np.exp(np.minimum(2 * x, 3) + 0.3 * random.standard_normal(2000))
+    x[0], y[0] = 30, np.nan
+    assert fitted({"x": x, "y": y})[0].draw(0)[0, 1] <= 2 * np.nanmax(y)
 
 
 def test_columns_that_cannot_be_used_are_named(random):

@@ -14,6 +14,7 @@ from krimp_spark.mcmc.condensed import Condensed, triangular_factor
 from krimp_spark.mcmc.diagnostics import diagnose
 from krimp_spark.mcmc.factors import FactorModel, _draw_factors, _draw_weights
 from krimp_spark.mcmc.normal import Parameters, Patterns, completed, hole_scatter, hole_spreads
+from krimp_spark.mcmc.terms import Terms
 from krimp_spark.randomness import normals, row_keys
 
 
@@ -26,6 +27,10 @@ def example(seed, n_rows, width, missing):
     return parameters, design, np.where(random.random(values.shape) < missing, np.nan, values)
 
 
+def sampler_of(design, values):
+    return Augmentation(Condensed.of(np.hstack([design, values])), Terms.of(design, ~np.isnan(values)))
+
+
 @pytest.mark.parametrize(("width", "missing"), [(1, 0.5), (5, 0.5), (12, 0.1), (70, 0.9)])
 def test_conditionals_equal_the_textbook(width, missing):
     parameters, design, values = example(width, 60, width, missing)
@@ -34,12 +39,13 @@ def test_conditionals_equal_the_textbook(width, missing):
     means, covariances = map(
         np.array, zip(*(naive.conditional(mean, covariance, row) for mean, row in rows), strict=True)
     )
-    scatter, log_determinants = hole_scatter(parameters, patterns, np.diff(patterns.starts).astype(float))
+    counts = np.diff(patterns.starts).astype(float)
+    scatter, log_determinants = hole_scatter(parameters, patterns, counts, np.ones((len(counts), 1)))
 
     assert completed(parameters, patterns, design, values) == pytest.approx(means)
     spreads = hole_spreads(parameters, patterns)[patterns.of_row]
     assert spreads**2 == pytest.approx(np.einsum("rii->ri", covariances), abs=1e-9)
-    assert scatter == pytest.approx(covariances.sum(axis=0), abs=1e-9)
+    assert scatter[0] == pytest.approx(covariances.sum(axis=0), abs=1e-9)
     blocks = (covariance[np.ix_(seen, seen)] for seen in ~np.isnan(values))
     assert log_determinants == pytest.approx(sum(np.linalg.slogdet(block)[1] for block in blocks))
 
@@ -64,20 +70,24 @@ def test_condensed_parts_merge_into_the_whole():
 
 
 def test_the_condensed_i_step_is_distributed_as_one_on_every_row():
-    parameters, design, values = example(2, 150, 3, 0.35)
-    design, values = (part[~np.isnan(values).all(axis=1)] for part in (design, values))
-    sampler, random = Augmentation(Condensed.of(np.hstack([design, values])), 2), np.random.default_rng(0)
+    parameters, design, values = example(2, 300, 3, np.array([0.25, 0.35, 0.45]))
+    sampler, random = sampler_of(design, values), np.random.default_rng(0)
     ours = np.array([sampler.i_step(parameters, random) for _ in range(3000)])
-    theirs = naive.completed_products(*parameters, design, values, random, 3000)
-    assert len(sampler.rows) < 40
-    for row, column in zip(*np.triu_indices(5), strict=True):
-        if column >= 2:
-            assert stats.ks_2samp(ours[:, row, column], theirs[:, row, column]).pvalue > 1e-3
+    assert sampler.terms.order.tolist() == [0, 1, 2]
+    assert len(sampler.rows.values) < 40
+    for depth in (1, 2):
+        rows = ~np.isnan(values[:, depth]) & np.isnan(values[:, depth + 1 :]).all(axis=1)
+        theirs = naive.completed_products(*parameters, design[rows], values[rows], random, 3000)
+        for row, column in zip(*np.triu_indices(3 + depth), strict=True):
+            if theirs[:, row, column].std() > 1e-3:
+                assert stats.ks_2samp(ours[:, depth, row, column], theirs[:, row, column]).pvalue > 1e-3
+            else:
+                assert ours[0, depth, row, column] == pytest.approx(theirs[0, row, column])
 
 
 def test_em_finds_the_likeliest_parameters():
     _, design, values = example(3, 200, 3, 0.3)
-    (coefficients, covariance), reported = Augmentation(Condensed.of(np.hstack([design, values])), 2).mode
+    (coefficients, covariance), reported = sampler_of(design, values).mode
     best = naive.log_likelihood(coefficients, covariance, design, values)
     assert reported - np.isfinite(values).sum() * np.log(2 * np.pi) / 2 == pytest.approx(best, abs=0.05)
     for nudged in (
@@ -90,12 +100,16 @@ def test_em_finds_the_likeliest_parameters():
 
 def test_the_p_step_draws_from_the_known_posterior_of_complete_data():
     _, design, values = example(4, 20, 2, 0)
-    chain = Augmentation(Condensed.of(np.hstack([design, values])), 2).chain(np.random.default_rng(0))
+    chain = sampler_of(design, values).chain(np.random.default_rng(0))
     coefficients, covariances = map(np.array, zip(*islice(chain, 3000), strict=True))
-    fitted, squares = np.linalg.lstsq(design, values[:, 1])[:2]
-    error = np.sqrt(squares[0] / 17 * np.linalg.inv(design.T @ design)[1, 1])
-    assert stats.kstest(squares / covariances[:, 1, 1], stats.chi2(17).cdf).pvalue > 1e-3
-    assert stats.kstest((coefficients[:, 1, 1] - fitted[1]) / error, stats.t(17).cdf).pvalue > 1e-3
+    terms = np.column_stack([design, values[:, 0]])
+    fitted, squares = np.linalg.lstsq(terms, values[:, 1])[:2]
+    errors = np.sqrt(squares[0] / 17 * np.linalg.inv(terms.T @ terms).diagonal())
+    slopes = covariances[:, 0, 1] / covariances[:, 0, 0]
+    drawn = np.column_stack([coefficients[:, :, 1] - slopes[:, None] * coefficients[:, :, 0], slopes])
+    noise = covariances[:, 1, 1] - slopes * covariances[:, 0, 1]
+    assert stats.kstest(squares / noise, stats.chi2(17).cdf).pvalue > 1e-3
+    assert stats.kstest((drawn - fitted) / errors, stats.t(17).cdf).pvalue.min() > 1e-3
 
 
 def test_factor_steps_equal_the_textbook():

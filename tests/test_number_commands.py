@@ -166,6 +166,14 @@ def test_pool_names_what_it_cannot_estimate(cli, imputed, asked, message):
     assert message in cli.fails("pool", imputed.folder, *asked)
 
 
+def test_pool_compares_numbers_in_their_own_type(cli, tmp_path):
+    rates, codes = pa.array([0.1, 0.2, 0.3] * 10, pa.float32()), [2**60 + 1, 2**60 + 2] * 15
+    pq.write_table(pa.table({"rate": rates, "code": codes, "x": [None, *range(29)]}), tmp_path / "a.parquet")
+    filled = cli.succeeds("mcmc", tmp_path / "a.parquet", output="filled").folder
+    found = cli.succeeds("pool", filled, "--proportion", "rate", "--proportion", "code", "--proportion", "rate>0.2")
+    assert [row.estimate for row in found.read("estimates").collect()] == pytest.approx([1 / 3] * 3 + [0.5, 0.5, 1 / 3])
+
+
 def test_pool_refuses_what_was_filled_once(cli, imputed, tmp_path):
     table = shop(300).assign(mood=["calm", None, "wild"] * 100).drop(columns="age")
     table.to_parquet(file := tmp_path / "a.parquet")
@@ -194,17 +202,21 @@ def test_evaluate_scores_a_sample_and_recommends(cli, imputed):
 
 def test_evaluate_scores_a_given_completion(cli, tmp_path):
     truth, holes = pets(400)
+    completed = holes.set_column(5, "mood", [holes["mood"].fill_null("calm")])
+    completed = completed.set_column(3, "home", [pa.concat_tables([holes[:200], truth[200:]])["home"]])
     files = {
         "truth": truth,
         "holes": holes,
-        "completed": truth.set_column(5, "mood", [holes["mood"].fill_null("calm")]),
+        "completed": completed,
     }
     for name, table in (files | {"short": truth[1:]}).items():
         pq.write_table(table.take(np.random.default_rng(len(name)).permutation(len(table))), tmp_path / name)
     words = ["evaluate", tmp_path / "truth", "--holes", tmp_path / "holes", "--completed"]
     n_wrong = sum(truth["mood"].filter(holes["mood"].is_null()).to_numpy() != "calm")
-    n_holes = sum(cells.null_count for cells in holes.columns)
+    n_holes = holes["mood"].null_count + holes["home"].null_count
+    n_wrong += holes["home"][:200].null_count
     assert cli.succeeds(*words, tmp_path / "completed").read("scores").first().accuracy == pytest.approx(
         100 - 100 * n_wrong / n_holes
     )
+    assert "leaves all holes unfilled" in cli.fails(*words, tmp_path / "holes")
     assert "does not have the rows of the truth" in cli.fails(*words, tmp_path / "short")

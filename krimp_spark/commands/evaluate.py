@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from krimp_spark.commands.outcome import Outcome
 from krimp_spark.commands.reporting import column_notes, table_lines
 from krimp_spark.engine.files import Location
@@ -77,6 +79,15 @@ def _given(sample: Sampled, scorer: Scorer, versions: dict[str, Table], settings
         raise InputError(
             f"{settings.evaluate.holes} has no hole where the truth has a value, so nothing can be scored."
         )
+    # A column that is left wholly unfilled is not scored. One that is left in part would look better than it is.
+    sources, unfilled = np.array(sample.legend.sources), hidden & completed.holes
+    hidden &= np.isin(sources, sources[(hidden & ~unfilled).any(axis=0)])
+    n_unfilled = (hidden & unfilled).sum(axis=0)[len(sample.legend.sizes) :]
+    if n_unfilled.any() or not hidden.any():
+        what = (
+            f"some of the numbers in '{sample.legend.fields[n_unfilled.argmax()]}'" if n_unfilled.any() else "all holes"
+        )
+        raise InputError(f"{settings.evaluate.completed} leaves {what} unfilled. Fill them, or leave the column out.")
     return Trial("given", 1, scorer.scores(Answer(*completed), hidden))
 
 

@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
 
-import pyarrow as pa
-import pyarrow.compute as pc
+import numpy as np
 
 from krimp_spark.commands.outcome import Outcome
 from krimp_spark.commands.reporting import column_notes, filled_line
@@ -13,6 +12,7 @@ from krimp_spark.engine.mcmc_models import load_model, save_model
 from krimp_spark.engine.reading import read_table
 from krimp_spark.engine.writing import write_derived
 from krimp_spark.frames import numbers as frames
+from krimp_spark.mcmc.layout import places_among
 from krimp_spark.mcmc.model import Model
 from krimp_spark.progress import stage
 from krimp_spark.settings import Settings
@@ -51,7 +51,7 @@ def mcmc(sources: Sequence[str], folder: Location, settings: Settings) -> Outcom
 
 def _model_lines(model: Model) -> Iterator[str]:
     layout, posterior = model.layout, model.posterior
-    covariance = f"a covariance of rank {model.rank}" if model.rank else "a full covariance"
+    covariance = f"{model.rank} hidden factor(s)" if model.rank else "a full covariance"
     chains = f"Chains on {model.n_shards:,} shards" if model.n_shards else "Shared chains"
     yield (
         f"{chains} converged in {posterior.steps:,} steps (R-hat {posterior.rhat:.3f}), "
@@ -69,6 +69,5 @@ def _model_lines(model: Model) -> Iterator[str]:
 
 def _unknown_level_notes(result: frames.MultipleImputation) -> Iterator[str]:
     for name, values in result.model.layout.levels.items():
-        known = pc.is_in(result.survey.sample[name].cast(pa.string()), pa.array(values, pa.string()))
-        if share := known.false_count / len(known):
+        if share := np.mean(places_among(result.survey.sample[name], values) < 0):
             yield f"In {share:.1%} of the rows, {name} has a value that the model lacks. It counts as the commonest."

@@ -71,6 +71,7 @@ def _as_frame(estimates: list[Estimate], data: DataFrame, by: Sequence[str]) -> 
 
 
 def _multiple_imputation(given: Location) -> tuple[Location, dict[str, Any]]:
+    given.matches()  # refuses a path where there is nothing
     for place in (given, given / "mcmc", *([given.parent] if given.name == "data" else [])):
         manifest = read_manifest(place)
         if manifest and manifest["command"] == "mcmc":

@@ -24,7 +24,7 @@ from krimp_spark.settings import Settings
 
 ROW_ID = "row_id"
 _MOST_IDS_ON_DRIVER = 20_000_000
-_TABLE_FOLDERS = {"sessionise": "sessions", "impute": "data", "mcmc": "data", "run": "impute/data"}
+_TABLE_FOLDERS = {"sessionise": "sessions", "impute": "data", "run": "impute/data"}
 
 
 class _Store(NamedTuple):
@@ -148,6 +148,8 @@ def _table_within(place: Location) -> Location:
     manifest = read_manifest(place)
     if manifest is None:
         return place
+    if manifest["command"] == "mcmc":
+        raise InputError(f"{place} holds several tables. Give {place}/mean or {place}/median.")
     if manifest["command"] not in _TABLE_FOLDERS:
         raise InputError(f"{place} is the output of {manifest['command']}, which holds no table. Give its input.")
     return place / _TABLE_FOLDERS[manifest["command"]]

@@ -26,7 +26,11 @@ def mode(task: Task) -> Answer:
 
 
 def mean(task: Task) -> Answer:
-    return Answer(numbers=_each_field(task, lambda seen, _count: seen.mean()))
+    return Answer(numbers=column_means(task))
+
+
+def column_means(task: Task) -> Floats:
+    return _each_field(task, lambda seen, _count: seen.mean())
 
 
 def distribution(task: Task) -> Answer:

@@ -52,7 +52,7 @@ def by_mcmc(task: Task) -> Answer:
     places = [task.legend.fields.index(model.layout.fields[at]) for at in own_places]
 
     def completed(summary: np.ndarray) -> np.ndarray:
-        numbers = task.target.numbers.copy()
+        numbers = baselines.column_means(task)  # for what the model leaves out
         numbers[:, places] = np.where(filling.holes[:, own_places], summary[:, own_places], numbers[:, places])
         return numbers
 

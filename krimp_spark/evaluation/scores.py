@@ -23,12 +23,18 @@ Scores = dict[str, float]
 class Scorer:
     """Only hidden cells are judged. Holes that the truth has stay holes, whatever a method puts there.
 
-    Itemsets are mined at `min_support`. If they explode there, at `fallback`, or else as low as is bearable.
+    Itemsets are mined at `min_support`, or as low as is bearable. A fold takes the variances of the `whole`
+    table, and also its support in rows if its own itemsets explode.
     """
 
-    def __init__(self, truth: Grid, legend: Legend, epsilon: float, min_support: int, fallback: int = 1) -> None:
+    def __init__(
+        self, truth: Grid, legend: Legend, epsilon: float, min_support: int, whole: "Scorer | None" = None
+    ) -> None:
         self.truth, self.legend, self.epsilon = truth, legend, epsilon
         self.transactions = legend.transactions(truth.codes)
+        self.variances: Floats = whole.variances if whole else np.ma.masked_invalid(truth.numbers).var(axis=0).filled(0)
+        self.min_support: int
+        fallback: int = whole.min_support if whole else 1
         closed, self.min_support = closed_sets_within(self.transactions.distinct(), MOST_MINED, min_support)
         if min_support < self.min_support < fallback:
             closed, self.min_support = closed.take(closed.counts >= fallback), fallback
@@ -43,7 +49,7 @@ class Scorer:
         if answer.codes is not None and of_codes.any():
             scores |= self._of_codes(np.where(of_codes, answer.codes, self.truth.codes), of_codes)
         if answer.numbers is not None and of_numbers.any():
-            scores |= self._of_numbers(answer.numbers, answer, of_numbers & ~np.isnan(answer.numbers))
+            scores |= self._of_numbers(answer.numbers, answer, of_numbers)
         return {name: float(score) for name, score in scores.items()}
 
     def accuracy(self, codes: Ints, hidden: Flags) -> float:
@@ -69,8 +75,6 @@ class Scorer:
     def _of_numbers(self, numbers: Floats, answer: Answer, hidden: Flags) -> Scores:
         """As in Jun, Lee and Oh, each column's errors are averaged first, and then the columns. A map is one column."""
         truth, fields = self.truth.numbers, np.nonzero(hidden)[1]
-        if not len(fields):
-            return {}
         _, columns = np.unique(np.array([field.column for field in self.legend.fields])[fields], return_inverse=True)
 
         def by_column(errors: Floats) -> Floats:
@@ -78,7 +82,7 @@ class Scorer:
 
         squared = by_column((numbers - truth)[hidden] ** 2)
         absolute = by_column(np.abs((numbers if answer.medians is None else answer.medians) - truth)[hidden])
-        variances = by_column(np.ma.masked_invalid(truth).var(axis=0).filled(0)[fields])
+        variances = by_column(self.variances[fields])
         relative = np.divide(squared, variances, out=np.zeros(len(squared)), where=variances > 0)
         scores = {"mse": squared.mean(), "mad": absolute.mean(), "relative_mse": 100 * relative.mean()}
         if answer.interval:

@@ -68,7 +68,7 @@ class Experiment:
             return
         folds = random.permutation(self.truth.size) % FOLDS
         for is_tested in (folds == fold for fold in range(FOLDS)):
-            scorer = self._scorer(self.truth.take(is_tested), self.scorer.min_support)
+            scorer = self._scorer(self.truth.take(is_tested), self.scorer)
             yield Split(self.truth.take(~is_tested), damaged.take(is_tested), hidden[is_tested], scorer)
 
     def answer(self, name: str, split: Split, stream: list[int]) -> Answer:
@@ -85,10 +85,10 @@ class Experiment:
         seconds = time.perf_counter() - started
         return split.scorer.scores(answer, split.hidden) | {"seconds": seconds}
 
-    def _scorer(self, truth: Grid, fallback: int = 1) -> Scorer:
+    def _scorer(self, truth: Grid, whole: Scorer | None = None) -> Scorer:
         wanted = self.settings.evaluate
         support = -(-support_count(wanted.min_support, self.truth.size) * truth.size // self.truth.size)
-        return Scorer(truth, self.legend, wanted.epsilon, support, fallback)
+        return Scorer(truth, self.legend, wanted.epsilon, support, whole)
 
 
 def averaged_by_method(trials: list[Trial]) -> dict[str, Scores]:

@@ -14,7 +14,7 @@ from krimp_spark.frames.encoding import IMPUTED, possibly_empty_encoding, with_c
 from krimp_spark.frames.numbers import candidates
 from krimp_spark.frames.sessions import is_sessions
 from krimp_spark.mcmc.fields import is_number, is_number_map
-from krimp_spark.mcmc.roles import MAX_FIELDS, check_numbers, fields_of
+from krimp_spark.mcmc.roles import MAX_FIELDS, check_numbers, fields_of, is_too_long
 from krimp_spark.mcmc.survey import Survey
 from krimp_spark.progress import stage
 from krimp_spark.settings import Settings
@@ -51,7 +51,7 @@ def sampled(table: Table, settings: Settings) -> Sampled:
     fields = []
     for name in others:
         cells = survey.sample[name]
-        if is_number(cells.type) or is_number_map(cells.type):
+        if (is_number(cells.type) or is_number_map(cells.type)) and not is_too_long(survey.extents[name]):
             check_numbers(survey, name)
             fields += fields_of(cells, name, settings.mcmc.max_keys)
     few_numbers = {name for name in categorical if is_number(survey.sample[name].type)}

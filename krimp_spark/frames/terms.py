@@ -5,8 +5,10 @@ It is parsed here into Column objects, so that no user's text is ever run as SQL
 
 import operator
 import re
+from decimal import Decimal
 from typing import NamedTuple
 
+import numpy as np
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
@@ -58,8 +60,8 @@ class Term(NamedTuple):
             holds = compare(F.array_contains(F.array_compact(self.cells.cast("array<string>")), value), True)
         elif isinstance(self.kind, T.NumericType) or comparison not in ("=", "!="):
             try:
-                holds = compare(self.number, float(value))
-            except ValueError:
+                holds = compare(*self._beside(value))
+            except (ValueError, ArithmeticError):
                 raise InputError(f"'{label}' compares numbers with text. Give a number.") from None
         else:
             holds = compare(self.cells.cast("string"), value.lower() if self.kind == T.BooleanType() else value)
@@ -78,6 +80,12 @@ class Term(NamedTuple):
                 f"Give a condition, such as {self.label}=VALUE or {self.label}>0."
             )
         return [self.compared("=", text) for text in texts]
+
+    def _beside(self, text: str) -> tuple[Column, Decimal | float]:
+        """The cells and a number, in a type in which the number is what the column would store for it."""
+        if isinstance(self.kind, T.IntegralType | T.DecimalType) and abs(Decimal(text).adjusted()) < 19:
+            return self.cells, Decimal(text)
+        return self.number, float(np.float32(text) if self.kind == T.FloatType() else text)
 
     def _at(self, key: str | None) -> "Term":
         if key is None:

@@ -8,21 +8,18 @@ from typing import NamedTuple
 import numpy as np
 
 from krimp_spark.arrays import Floats, Ints, Words
-from krimp_spark.errors import InputError
-from krimp_spark.mcmc.augmentation import Augmentation
+from krimp_spark.errors import TooLittleData
 from krimp_spark.mcmc.condensed import Condensed
 from krimp_spark.mcmc.diagnostics import diagnose
-from krimp_spark.mcmc.factors import FactorModel
 from krimp_spark.mcmc.fields import Field
 from krimp_spark.mcmc.normal import Parameters, Patterns, completed
+from krimp_spark.mcmc.structure import Chain, Structure
 from krimp_spark.partitions import Partitions
 from krimp_spark.progress import log
 
 CHAINS, DRAWS = 4, 100  # draws a chain, evenly spaced, that a round is judged on
 RHAT, EFFECTIVE_DRAWS = 1.05, 100
 _PROBES = 3
-
-Chain = Iterator[Parameters]
 
 
 class Probes(NamedTuple):
@@ -69,38 +66,28 @@ class Posterior(NamedTuple):
 
 class Plan(NamedTuple):
     probes: Probes
-    rank: int
+    structure: Structure
     n_kept: int
     seed: int
 
     def shared(self, data: Condensed) -> Callable[[int], Round]:
         chains = self._chains(data, 1.0, [self.seed])
-        return lambda spacing: self._round(chains, spacing, threads=CHAINS if self.rank else 1)
+        return lambda spacing: self._round(chains, spacing, threads=CHAINS if self.structure.rank else 1)
 
     def per_shard(self, blocks: Partitions[tuple[int, Floats]], n_shards: int) -> Callable[[int], Round]:
         """Consensus Monte Carlo. Shards are random, so their posteriors deserve equal weights."""
 
         def run(spacing: int) -> Round:
             def on_shard(shard: tuple[int, Floats]) -> Round:
-                data = self.condensed(shard[1])
+                data = self.structure.condensed(shard[1])
                 return self._round(self._chains(data, 1 / n_shards, [self.seed, shard[0]]), spacing, threads=1)
 
             return Round(*(part / n_shards for part in blocks.map(on_shard).reduce(Round.plus)))
 
         return run
 
-    def condensed(self, rows: Floats) -> Condensed:
-        """The factor model needs the rows themselves."""
-        return Condensed(rows, np.ones(len(rows)), len(rows)) if self.rank else Condensed.of(rows)
-
     def _chains(self, data: Condensed, prior_share: float, seed: list[int]) -> list[Chain]:
-        split = self.probes.design.shape[1]
-        if self.rank:
-            design, values = np.hsplit(data.in_canonical_order().rows, [split])
-            chain = FactorModel(design, values, self.rank).chain
-        else:
-            chain = Augmentation(data, split, prior_share).chain
-        return [chain(random) for random in np.random.default_rng(seed).spawn(CHAINS)]
+        return list(map(self.structure.chain_on(data, prior_share), np.random.default_rng(seed).spawn(CHAINS)))
 
     def _round(self, chains: list[Chain], spacing: int, threads: int) -> Round:
         """A burn-in of half the draws comes first. Those kept are as far apart as can be, from each chain in turn."""
@@ -138,10 +125,10 @@ def converged(run: Callable[[int], Round], fields: list[Field], n_kept: int, max
             mean, *draws = map(Parameters, coefficients, covariances)
             return Posterior(mean, draws, float(rhats.max()), float(sizes.min()), DRAWS * spacing)
         if spacing >= widest:
-            raise InputError(
+            raise TooLittleData(
                 f"The chains did not converge on column '{fields[sizes.argmin() % len(fields)]}': {state}, where "
                 f"{RHAT} and {needed:.0f} are needed. The data say too little about it. Raise mcmc.max_steps, "
-                "or list the column in table.ignore."
+                "or leave it out by table.ignore or, for a map's key, by mcmc.max_keys."
             )
         spacing = min(widest, int(spacing * np.clip(2 * needed / sizes.min(), 2, 8)))
 

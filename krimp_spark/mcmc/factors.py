@@ -17,6 +17,7 @@ from krimp_spark.mcmc.normal import Parameters
 _NOISE_SHAPE = 3.0  # of the inverse gamma behind the noise variances: twice this many cells' worth of evidence
 _NOISE_FLOOR = 0.005  # a column that the factors explain wholly would pin them, and stall the chain
 _WEIGHT_SPREAD = 0.1  # how far columns' weights are expected to lie apart, before the data say more
+_SPREAD_COLUMNS = 5  # how many columns' worth of evidence that is
 
 
 class _Cells(NamedTuple):
@@ -50,6 +51,7 @@ class FactorModel:
         while True:
             _draw_factors(self.cells, weights, noise, random.standard_normal((len(self.cells.design), rank)), products)
             _draw_weights(products, noise, centres, precisions, random.standard_normal(weights.shape), weights)
+            _shift_together(products, noise, centres, weights, random)
             noise = self._draw_noise(products, weights, noise, random)
             centres, precisions = _draw_prior(weights, precisions, random)
             loadings = weights[:, :rank]
@@ -62,12 +64,22 @@ class FactorModel:
         return (_NOISE_SHAPE * typical + squares / 2) / random.gamma(_NOISE_SHAPE + self.n_observed / 2)
 
 
+def _shift_together(
+    products: Floats, noise: Floats, centres: Floats, weights: Floats, random: np.random.Generator
+) -> None:
+    """Move all columns' weights by one draw. One at a time, they would hold each other back."""
+    scaled = products[:, :-1] / noise[:, None, None]
+    precision = scaled[:, :, :-1].sum(axis=0) + np.eye(len(centres))
+    pull = scaled[:, :, -1].sum(axis=0) - np.einsum("cij,cj->i", scaled[:, :, :-1], weights) - centres
+    weights += np.linalg.solve(precision, pull + np.linalg.cholesky(precision) @ random.standard_normal(len(centres)))
+
+
 def _draw_prior(weights: Floats, precisions: Floats, random: np.random.Generator) -> tuple[Floats, Floats]:
     """The mean and the precision, across columns, of each kind of weight."""
     certainty = 1 + len(weights) * precisions
     centres = random.normal(precisions * weights.sum(axis=0) / certainty, certainty**-0.5)
-    squares = _WEIGHT_SPREAD**2 + np.sum((weights - centres) ** 2, axis=0)
-    return centres, random.chisquare(1 + len(weights), len(centres)) / squares
+    squares = _SPREAD_COLUMNS * _WEIGHT_SPREAD**2 + np.sum((weights - centres) ** 2, axis=0)
+    return centres, random.chisquare(_SPREAD_COLUMNS + len(weights), len(centres)) / squares
 
 
 @kernel

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from krimp_spark.arrays import Floats
+from krimp_spark.arrays import Floats, Ints
 from krimp_spark.mcmc.fields import Field, read_numbers
 from krimp_spark.mcmc.scales import Scale, to_model
 
@@ -36,6 +36,13 @@ def design_of(batch: pa.RecordBatch, levels: Levels) -> Floats:
     """A column of ones, and the indicators. A value without one counts as the most frequent."""
     blocks = [np.ones((len(batch), 1))]
     for name, values in levels.items():
-        places = pc.index_in(batch[name].cast(pa.string()), pa.array(values, pa.string())).fill_null(-1).to_numpy()
-        blocks.append(places[:, None] == np.arange(1, len(values)))
+        blocks.append(places_among(batch[name], values)[:, None] == np.arange(1, len(values)))
     return np.hstack(blocks)
+
+
+def places_among(cells: pa.Array, values: list[str | None]) -> Ints:
+    """-1 for a value that is not among them. Programs write booleans in all cases."""
+    texts = cells.cast(pa.string())
+    if set(values) <= {"true", "false", None}:
+        texts = pc.utf8_lower(texts)
+    return pc.index_in(texts, pa.array(values, pa.string())).fill_null(-1).to_numpy()

@@ -33,7 +33,7 @@ class Model(NamedTuple):
     layout: Layout
     posterior: Posterior
     donors: dict[int, Donors]  # by field
-    rank: int  # 0 for a full covariance
+    rank: int  # of the low-rank part; 0 if there is none
     n_shards: int  # 0 for shared chains
 
 
@@ -43,7 +43,7 @@ def fit(batches: Partitions[pa.RecordBatch], survey: Survey, settings: Settings)
         roles = assign_roles(survey, settings)
     layout, seed = roles.layout, settings.seed
     n_kept = max(settings.mcmc.imputations, LEAST_KEPT_DRAWS)
-    plan = Plan(Probes.of(*layout.encode(survey.sample)), roles.rank, n_kept, seed)
+    plan = Plan(Probes.of(*layout.encode(survey.sample)), roles.structure, n_kept, seed)
     until_converged = partial(converged, fields=layout.fields, n_kept=n_kept, max_steps=settings.mcmc.max_steps)
 
     source = LocalPartitions([survey.sample]) if survey.is_whole else batches
@@ -59,7 +59,9 @@ def fit(batches: Partitions[pa.RecordBatch], survey: Survey, settings: Settings)
         else:
             with shards_of(blocks, n_shards).cached() as shards:
                 posterior = until_converged(plan.per_shard(shards, n_shards))
-    return Model(layout, posterior, _donors(layout, posterior.mean, survey.sample, seed), roles.rank, n_shards), roles
+    return Model(
+        layout, posterior, _donors(layout, posterior.mean, survey.sample, seed), roles.structure.rank, n_shards
+    ), roles
 
 
 def predictions(parameters: Parameters, design: Floats, values: Floats, columns: list[int]) -> Floats:
@@ -74,9 +76,13 @@ def _condensed(
 ) -> Condensed | None:
     """None if they overrun the budget."""
     budget = max(SAMPLE_ROWS, min(SHARED_ROWS, SHARED_CELLS // (layout.n_predictors + len(layout.fields))))
-    if plan.rank:
+    if plan.structure.rank:
         fits = survey.n_rows <= budget
-        return plan.condensed(blocks.map(lambda block: block[0]).reduce(lambda *two: np.vstack(two))) if fits else None
+        return (
+            plan.structure.condensed(blocks.map(lambda block: block[0]).reduce(lambda *two: np.vstack(two)))
+            if fits
+            else None
+        )
 
     def within_budget(data: Condensed) -> Condensed | None:
         return data if data.size <= budget else None
@@ -89,8 +95,7 @@ def _condensed(
 
 def _count_shards(survey: Survey, roles: Roles) -> int:
     """The count follows from the data alone, so that the cluster's size does not change the result."""
-    n_terms = 1 + roles.rank if roles.rank else roles.layout.n_predictors + len(roles.layout.fields)
-    affordable = roles.evidence * survey.n_rows // (len(survey.keys) * _EVIDENCE_PER_TERM * n_terms)
+    affordable = int(roles.structure.evidence * survey.n_rows / (len(survey.keys) * _EVIDENCE_PER_TERM))
     return max(
         1, survey.n_rows // (10 * _SHARD_ROWS), min(affordable, max(_LEAST_SHARDS, survey.n_rows // _SHARD_ROWS))
     )

@@ -60,10 +60,13 @@ def hole_spreads(parameters: Parameters, patterns: Patterns) -> Floats:
     return np.sqrt(np.maximum(_variances(patterns, parameters.covariance, parameters.precision), 0))
 
 
-def hole_scatter(parameters: Parameters, patterns: Patterns, counts: Floats) -> tuple[Floats, float]:
-    """Two sums over patterns with these counts: the holes' conditional covariance, and log det of the observed's."""
+def hole_scatter(parameters: Parameters, patterns: Patterns, counts: Floats, signs: Floats) -> tuple[Floats, float]:
+    """Two sums over patterns with these counts: the holes' conditional covariance, and log det of the observed's.
+
+    The first is taken once for each column of `signs[pattern]`, with that sign.
+    """
     whole = np.linalg.slogdet(parameters.covariance).logabsdet
-    return _scatter(patterns, counts, parameters.covariance, parameters.precision, whole)
+    return _scatter(patterns, counts, signs, parameters.covariance, parameters.precision, whole)
 
 
 class _Regression(NamedTuple):
@@ -151,14 +154,19 @@ def _variances(patterns: Patterns, covariance: Floats, precision: Floats) -> Flo
 
 @kernel
 def _scatter(
-    patterns: Patterns, counts: Floats, covariance: Floats, precision: Floats, whole_log_determinant: float
+    patterns: Patterns, counts: Floats, signs: Floats, covariance: Floats, precision: Floats, whole: float
 ) -> tuple[Floats, float]:
-    fit, scatter, log_determinants = _new_regression(len(covariance)), np.zeros(covariance.shape), 0.0
+    fit, scatter, log_determinants = (
+        _new_regression(len(covariance)),
+        np.zeros((len(covariance), *covariance.shape)),
+        0.0,
+    )
     for pattern, lacks in enumerate(patterns.missing):
         n_missing, n_observed, solved = _regress(fit, lacks, covariance, precision)
-        log_determinants += counts[pattern] * (solved + whole_log_determinant * (n_missing <= n_observed))
-        for hole, column in enumerate(fit.missing[:n_missing]):
-            for other in fit.missing[:n_missing]:
-                left = covariance[column, other] - _explained(fit, hole, n_observed, covariance, other)
-                scatter[column, other] += counts[pattern] * left
+        log_determinants += counts[pattern] * (solved + whole * (n_missing <= n_observed))
+        for total in np.flatnonzero(signs[pattern]):
+            for hole, column in enumerate(fit.missing[:n_missing]):
+                for other in fit.missing[:n_missing]:
+                    left = covariance[column, other] - _explained(fit, hole, n_observed, covariance, other)
+                    scatter[total, column, other] += signs[pattern, total] * counts[pattern] * left
     return scatter, log_determinants

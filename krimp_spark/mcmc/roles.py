@@ -8,18 +8,18 @@ import pyarrow.compute as pc
 
 from krimp_spark.arrays import Flags
 from krimp_spark.errors import InputError, TooLittleData
-from krimp_spark.mcmc.condensed import triangular_factor
-from krimp_spark.mcmc.fields import Field, entries, is_number, is_number_map, read_numbers
+from krimp_spark.mcmc.fields import Field, by_column, entries, is_number, is_number_map, read_numbers
 from krimp_spark.mcmc.layout import Layout, Levels, design_of
-from krimp_spark.mcmc.scales import Scale, with_joint_powers
-from krimp_spark.mcmc.survey import Survey
+from krimp_spark.mcmc.scales import Scale, to_model, with_joint_powers
+from krimp_spark.mcmc.structure import Structure
+from krimp_spark.mcmc.survey import Extent, Survey
 from krimp_spark.settings import Settings
 
 MAX_FIELDS = 500
-FULL_COVARIANCE_FIELDS = 60
-LEAST_VALUES, LEAST_OF_A_LEVEL = 3, 10
+FULL_COVARIANCE_FIELDS = 100
+LEAST_VALUES, LEAST_OF_A_LEVEL = 3, 5
 LARGEST = 1e150  # squares must not overflow
-_MOST_DISTINCT = 50
+_MOST_DISTINCT, _FEW_KEYS = 50, 3
 _INDICATORS, _LOW_RANK_INDICATORS = 100, 20
 _NUMBER_LIKE = r"^\s*[-+]?[$€£]?(\d+([., ]\d{3})*([.,]\d*)?|\.\d+)([eE][-+]?\d+)?\s?%?\s*$"
 _PLAIN_NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
@@ -27,38 +27,37 @@ _PLAIN_NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 
 class Roles(NamedTuple):
     layout: Layout
-    rank: int  # 0 for a full covariance
-    evidence: int  # the fewest sampled rows that any parameter rests on
+    structure: Structure
     notes: dict[str, list[str]]  # what was done, and to which columns
 
 
 def assign_roles(survey: Survey, settings: Settings) -> Roles:
     notes: dict[str, list[str]] = {}
     fields, categorical = _sort_columns(survey, settings, notes)
-    numbers = read_numbers(survey.sample, fields)
-    observed = ~np.isnan(numbers)
-    least_together = int((observed.T.astype(float) @ observed).min())
+    is_full = _have_full_covariance(fields, ~np.isnan(read_numbers(survey.sample, fields)), settings.mcmc.covariance)
+    fields, n_full = [fields[at] for at in np.argsort(~is_full, kind="stable")], int(is_full.sum())
+    room = min(_INDICATORS if is_full.all() else _LOW_RANK_INDICATORS, len(survey.keys) // 5)
+    levels = _levels(survey.sample, categorical, room, notes)
 
-    # A full covariance needs every pair of columns seen together, in more rows than a regression has terms.
-    identified = least_together > len(fields) + 2
-    is_narrow = len(fields) <= FULL_COVARIANCE_FIELDS and all(field.key is None for field in fields)
-    if settings.mcmc.covariance == "full" and not identified:
-        raise InputError(
-            f"Column '{fields[observed.sum(axis=0).argmin()]}' and the others are observed together in too few rows "
-            f'for a full covariance of {len(fields)} columns. Set mcmc.covariance to "auto".'
-        )
-    if settings.mcmc.covariance == "full" or (settings.mcmc.covariance == "auto" and identified and is_narrow):
-        room = min(_INDICATORS, (least_together - len(fields)) // 5)
-        levels = _levels(survey.sample, categorical, observed, room, notes)
-        scales = _scales(survey, fields, settings)
-        scales = with_joint_powers(scales, design_of(survey.sample, levels), numbers)
-        return Roles(Layout(fields, scales, levels), 0, least_together, notes)
+    design, numbers = design_of(survey.sample, levels), read_numbers(survey.sample, fields)
+    scales = _scales(survey, fields, settings)
+    if n_full:
+        scales[:n_full] = with_joint_powers(scales[:n_full], design, numbers[:, :n_full])
+    scales = [
+        scale if column in settings.mcmc.bounds else scale.tamed(survey.extents[column])
+        for (column, _), scale in zip(fields, scales, strict=True)
+    ]
+    return Roles(Layout(fields, scales, levels), Structure.of(design, to_model(scales, numbers), n_full), notes)
 
-    levels = _levels(survey.sample, categorical, np.c_[observed.any(axis=1)], _LOW_RANK_INDICATORS, notes)
-    cells_per_row = observed.sum() / observed.any(axis=1).sum()
-    rank = int(np.clip(cells_per_row // 3, 1, 15))
-    layout = Layout(fields, _scales(survey, fields, settings), levels)
-    return Roles(layout, rank, int(observed.sum(axis=0).min()), notes)
+
+def _have_full_covariance(fields: list[Field], observed: Flags, wanted: str) -> Flags:
+    """All but sparse maps do, unless they are too many for the time or for the rows."""
+    if wanted != "auto":
+        return np.full(len(fields), wanted == "full")
+    is_full = np.ones(len(fields), bool)
+    for _, place, keys in by_column(fields):
+        is_full[place] = keys is None or len(keys) <= _FEW_KEYS or observed[:, place].mean() >= 0.5
+    return is_full & (is_full.sum() <= min(FULL_COVARIANCE_FIELDS, max(len(observed) // 2, _FEW_KEYS)))
 
 
 def check_numbers(survey: Survey, name: str) -> None:
@@ -91,7 +90,7 @@ def _sort_columns(survey: Survey, settings: Settings, notes: dict[str, list[str]
             is_numeric = True
         if not extent.n_observed:
             why = "Left null, because there is no observed value to learn from"
-        elif is_numeric and name not in named and extent.whole and 2**53 < extent.size <= LARGEST:
+        elif is_numeric and name not in named and is_too_long(extent):
             why = "Not modelled (too long for measurements)"
         elif is_numeric and named and name not in named and not (survey.is_complete(name) and extent.size < LARGEST):
             why = "Not modelled (not among --columns, and not complete)"
@@ -120,6 +119,11 @@ def _sort_columns(survey: Survey, settings: Settings, notes: dict[str, list[str]
     return fields, categorical
 
 
+def is_too_long(extent: Extent) -> bool:
+    """Whole numbers that a double cannot hold are ids or nanoseconds."""
+    return extent.whole and 2**53 < extent.size <= LARGEST
+
+
 def _seems_numeric(cells: pa.Array) -> bool:
     """Text does if most of it reads as numbers. Digits alone, throughout, are taken for codes."""
     if not pa.types.is_string(cells.type):
@@ -138,33 +142,22 @@ def fields_of(cells: pa.Array, name: str, max_keys: int) -> list[Field]:
     return [Field(name, key) for minus_count, key in ranked[:max_keys] if -minus_count >= LEAST_VALUES]
 
 
-def _levels(
-    sample: pa.RecordBatch, names: list[str], observed: Flags, room: int, notes: dict[str, list[str]]
-) -> Levels:
-    """The most frequent values in whose rows every column is seen often enough, less those that others imply.
-
-    Null is a value like any other.
-    """
-    usable, references, left_out = [], {}, set()
+def _levels(sample: pa.RecordBatch, names: list[str], room: int, notes: dict[str, list[str]]) -> Levels:
+    """Each column's most frequent value, and then as many of the others as have room. Null is one of them."""
+    levels, others = {}, []
     for name in names:
         counts = sample[name].cast(pa.string()).value_counts().to_pylist()
-        ranked = sorted(((-each["counts"], each["values"]) for each in counts), key=_by_count_and_text)
-        references[name] = ranked[0][1]
-        seen = design_of(sample, {name: [value for _, value in ranked]})[:, 1:].T @ observed
-        for (minus_count, value), least_seen in zip(ranked[1:], seen.min(axis=1), strict=True):
-            if least_seen >= LEAST_OF_A_LEVEL:
-                usable.append((minus_count, name, value))
-            else:
-                left_out.add(name)
-    usable.sort(key=_by_count_and_text)
-    left_out.update(name for _, name, _ in usable[room:])
+        first, *rest = sorted(((-each["counts"], name, each["values"]) for each in counts), key=_by_count_and_text)
+        levels[name] = [first[2]]
+        others += rest
+    left_out = set()
+    for place, (minus_count, name, value) in enumerate(sorted(others, key=_by_count_and_text)):
+        if place < room and -minus_count >= LEAST_OF_A_LEVEL:
+            levels[name].append(value)
+        else:
+            left_out.add(name)
     if left_out:
-        notes["Categories with too little data count as the most frequent"] = sorted(left_out)
-
-    levels = {name: [references[name], *(v for _, owner, v in usable[:room] if owner == name)] for name in names}
-    design = design_of(sample, levels)
-    is_new = iter(triangular_factor(design.T @ design).diagonal()[1:] > 0)
-    levels = {name: [first, *(value for value in rest if next(is_new))] for name, (first, *rest) in levels.items()}
+        notes["The rarest categories count as the most frequent one"] = sorted(left_out)
     return {name: values for name, values in levels.items() if len(values) > 1}
 
 

@@ -9,11 +9,13 @@ from krimp_spark.arrays import Floats
 from krimp_spark.mcmc.augmentation import Augmentation
 from krimp_spark.mcmc.condensed import Condensed
 from krimp_spark.mcmc.survey import Extent
+from krimp_spark.mcmc.terms import Terms
 
 POWERS = (0, 1 / 3, 1 / 2, 1, 2)  # 0 is the logarithm
 _SKEWED = 0.3
 _SPIKE_SHARE, _ZERO_SPIKE_SHARE, _EDGE_SHARE = 0.1, 0.01, 0.005
 _CEILINGS = (1, 100)  # of shares and percentages
+_TAIL = 2  # times the largest value seen
 _SEARCH_ROWS, _SEARCH_COLUMNS = 5_000, 20
 _COST_OF_A_POWER = 5  # the log-likelihood that a transform must gain
 
@@ -45,6 +47,12 @@ class Scale(NamedTuple):
     def with_power(self, power: float, values: Floats) -> "Scale":
         bent = self._replace(power=power, centre=0, spread=1).to_model(values)
         return self._replace(power=power, centre=bent.mean(), spread=bent.std() if np.ptp(bent) else np.inf)
+
+    def tamed(self, extent: Extent) -> "Scale":
+        """Undoing a logarithm or a root turns a slightly long tail into absurd values, so they get a limit."""
+        if self.power >= 1:
+            return self
+        return self._replace(lower=max(self.lower, -_TAIL * extent.size), upper=min(self.upper, _TAIL * extent.size))
 
     def to_model(self, values: Floats) -> Floats:
         """John and Draper's modulus transform, standardised."""
@@ -95,10 +103,11 @@ def with_joint_powers(scales: list[Scale], design: Floats, numbers: Floats) -> l
     """
     design, numbers = design[:_SEARCH_ROWS], numbers[:_SEARCH_ROWS]
     seen = [values[~np.isnan(values)] for values in numbers.T]
-    free = [at for at, scale in enumerate(scales) if scale.power != 1 and not scale.from_donors]
+    free = [at for at, scale in enumerate(scales) if scale.power != 1]
     free = [at for at in free if len(np.unique(seen[at])) > 1]
     if not free:
         return scales
+    terms = Terms.of(design, ~np.isnan(numbers))
 
     def scales_with(powers: tuple[float, ...]) -> list[Scale]:
         changed = {at: scales[at].with_power(power, seen[at]) for at, power in zip(free, powers, strict=True)}
@@ -108,8 +117,9 @@ def with_joint_powers(scales: list[Scale], design: Floats, numbers: Floats) -> l
     def merit(powers: tuple[float, ...]) -> float:
         tried = scales_with(powers)
         rows = Condensed.of(np.hstack([design, to_model(tried, numbers)]))
-        jacobian = sum(tried[at].log_slope(seen[at]) - _COST_OF_A_POWER * (tried[at].power != 1) for at in free)
-        return Augmentation(rows, design.shape[1]).mode[1] + jacobian
+        # Donors get a margin right on any scale, so their columns are judged by their relations alone.
+        jacobian = sum(tried[at].log_slope(seen[at]) for at in free if not tried[at].from_donors)
+        return Augmentation(rows, terms).mode[1] + jacobian - _COST_OF_A_POWER * sum(power != 1 for power in powers)
 
     # Correlated columns hold each other in place, so they move together first.
     marginal = [POWERS.index(scales[at].power) for at in free]
