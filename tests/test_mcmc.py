@@ -183,6 +183,14 @@ def test_sparse_columns_cost_the_others_nothing(random):
     assert np.polyfit(u[filling.holes[:, -1]], drawn[filling.holes[:, -1], -1], 1)[0] == pytest.approx(1, abs=0.1)
 
 
+def test_a_term_that_is_constant_where_a_column_is_seen_gives_no_wild_values(random):
+    is_paid, x = random.integers(2, size=2000), random.standard_normal(2000)
+    filling, _ = fitted(
+        {"is_paid": is_paid, "x": x, "fee": np.where(is_paid, x + random.standard_normal(2000), np.nan)}
+    )
+    assert max(np.abs(filling.draw(number)[:, 2]).max() for number in range(5)) < 15
+
+
 def test_a_long_tail_is_not_drawn_longer_without_limit(random):
     x = random.standard_normal(2000)
     y = np.exp(np.minimum(2 * x, 3) + 0.3 * random.standard_normal(2000))

@@ -46,13 +46,13 @@ class _Rows(NamedTuple):
 
 
 class Augmentation:
-    """Each regression has the usual flat prior. On one of K shards, `prior_share` is 1 / K.
+    """Each regression has an all but flat prior. On one of K shards, `prior_share` is 1 / K.
 
     Inside, the columns are in the order of `terms`.
     """
 
     def __init__(self, data: Condensed, terms: Terms, prior_share: float = 1.0) -> None:
-        self.terms, self.width = terms, len(terms.order)
+        self.terms, self.width, self.prior_share = terms, len(terms.order), prior_share
         self.split = split = terms.used.shape[1] - self.width
         rows, counts, _ = data.in_canonical_order()
         rows = rows[:, np.append(np.arange(split), split + terms.order)]
@@ -107,7 +107,7 @@ class Augmentation:
         return parameters, best
 
     def _regressed(self, products: Floats, divisors: Floats, normals: Floats) -> Parameters:
-        slopes, spreads = _regressions(products, self.terms.used, self.prior, divisors, normals)
+        slopes, spreads = _regressions(products, self.terms.used, self.prior, self.prior_share, divisors, normals)
         through = np.linalg.inv(np.eye(self.width) - slopes[:, self.split :])
         root = through * spreads
         return Parameters((through @ slopes[:, : self.split]).T, root @ root.T)
@@ -122,8 +122,9 @@ class Augmentation:
 
         Its cross-products are Wishart, which one spare row of zeros for each column can carry.
         """
-        patterns, design, values, needs, _ = self.rows
-        n_zeroed = (self.counts - np.diff(patterns.starts)) * (needs & patterns.missing).any(axis=1)
+        patterns, design, values, _, _ = self.rows
+        is_monotone = (patterns.missing[:, :-1] <= patterns.missing[:, 1:]).all(axis=1)
+        n_zeroed = (self.counts - np.diff(patterns.starts)) * ~is_monotone
         n_spare = np.minimum(n_zeroed, self.width).astype(np.int64)
         owners = np.repeat(np.arange(len(n_spare)), n_spare)
         places = np.arange(len(owners)) - starts_of(n_spare)[owners]
@@ -137,7 +138,7 @@ def _differences(needs: Flags) -> Floats:
 
 @kernel
 def _regressions(
-    products: Floats, used: Flags, prior: Floats, divisors: Floats, normals: Floats
+    products: Floats, used: Flags, prior: Floats, prior_share: float, divisors: Floats, normals: Floats
 ) -> tuple[Floats, Floats]:
     """Each column's slopes and residual spread. With chi-square divisors and standard normals, a posterior draw."""
     width, size = used.shape
@@ -150,6 +151,10 @@ def _regressions(
             for other in range(one, len(chosen)):
                 own[one, other] = total[term, chosen[other]]
             own[one, one] += prior[column, term]
+        # Slopes on other columns have a standard normal prior. It tells only where a term hardly varies in these rows.
+        noise = triangular_factor(own)[last, last] ** 2 / max(total[0, 0], 1)
+        for one in range(last):
+            own[one, one] += noise * prior_share * (chosen[one] >= size - width)
         factor = triangular_factor(own)
         spreads[column] = max(factor[last, last], np.sqrt(prior[column, chosen[last]])) / np.sqrt(divisors[column])
         for one in range(last - 1, -1, -1):

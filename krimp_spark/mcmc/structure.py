@@ -32,7 +32,7 @@ class Structure(NamedTuple):
         observed, evidence, rank, terms = ~np.isnan(values), np.inf, 0, None
         if n_full:
             terms = Terms.of(design, observed[:, :n_full])
-            evidence = terms.least_rows / (design.shape[1] + n_full)
+            evidence = terms.counts.min() / (design.shape[1] + n_full)
         if n_full < values.shape[1]:
             rank = _count_factors(values[:, n_full:])
             evidence = min(evidence, observed[:, n_full:].sum(axis=0).min() / (1 + rank))

@@ -13,13 +13,14 @@ from krimp_spark.mcmc.condensed import triangular_factor
 
 _LEAST_ROWS = 3
 _LEAST_OVERLAP = 0.02  # of a column's own rows
+_FAR_RARER = 0.05
 
 
 class Terms(NamedTuple):
     order: Ints  # the columns, from most observed to least
     used: Flags  # [place in that order, term]; the terms are the predictors, and then the columns in that order
     ridges: Floats  # [place]: the prior precision of the slopes, in rows' worth
-    least_rows: int  # that any column is observed in
+    counts: Floats  # [place]: observed rows
 
     @classmethod
     def of(cls, design: Floats, observed: Flags) -> "Terms":
@@ -32,13 +33,16 @@ class Terms(NamedTuple):
         # With hardly more rows than terms, expect the terms together to explain about half.
         n_terms = used.sum(axis=1)
         ridges = np.where(counts < n_terms + _LEAST_ROWS, n_terms, 0.0)
-        return cls(order, used, ridges, int(counts.min()))
+        return cls(order, used, ridges, counts.copy())
 
     def needed_for(self, observed: Flags) -> Flags:
-        """[row, place]: the observed columns, and all that they are regressed on, directly or not."""
+        """[row, place]: the observed columns, and all that they are regressed on, directly or not.
+
+        A far rarer column does not count: it would tell the other next to nothing, and could stall its chain.
+        """
         needed, width = observed.copy(), len(self.order)
         for place in reversed(range(width)):
-            needed[needed[:, place]] |= self.used[place, -width:]
+            needed[needed[:, place]] |= self.used[place, -width:] & (self.counts[place] >= _FAR_RARER * self.counts)
         return needed
 
 
