@@ -11,8 +11,10 @@ from grids import read_grid
 from harness import arguments, header, row
 
 from krimp_spark.evaluation.trials import FOLDS, Experiment
+from krimp_spark.itemsets.closed import closed_sets_within
 from krimp_spark.settings import Settings
 
+MOST_CANDIDATES = 320_000  # beyond this, the paper's support is raised
 SUPPORTS = {
     "alarm": 50,
     "chess_krvk": 0.7,
@@ -78,13 +80,14 @@ def measure(data: Path, name: str, protocol: str, mechanism: str) -> dict[tuple,
     """For each published case: delta, delta as if only one fold of the whole table were damaged, and accuracy."""
     truth, legend = read_grid(data / f"tables/{name}.csv")
     support, anchor = max(1, round(SUPPORTS[name] * truth.size / 100)), "BP" if name == "alarm" else None
+    support = closed_sets_within(legend.transactions(truth.codes).distinct(), MOST_CANDIDATES, support)[1]
     evaluate = {"protocol": protocol, "mechanism": mechanism, "anchor": anchor, "min_support": support}
     experiment = Experiment(truth, legend, Settings(krimp={"min_support": support}, evaluate=evaluate))
     tables = {number: table for number, table in TABLES.items() if table.protocol == protocol and name in table.figures}
     methods = {method for table in tables.values() for own, method in table.cases if own == mechanism}
 
     found = defaultdict(list)
-    for repeat in range(1, 1 + np.clip((5_000 if protocol == "folds" else 15_000) // truth.size, 1, 10)):
+    for repeat in range(1, 1 + np.clip((2_000 if protocol == "folds" else 9_000) // truth.size, 1, 10)):
         for fold, split in enumerate(experiment.splits(repeat)):
             for method in methods:
                 codes = experiment.answer(method, split, [repeat, fold]).codes

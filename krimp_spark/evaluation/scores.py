@@ -36,7 +36,7 @@ class Scorer:
         self.min_support: int
         fallback: int = whole.min_support if whole else 1
         closed, self.min_support = closed_sets_within(self.transactions.distinct(), MOST_MINED, min_support)
-        if min_support < self.min_support < fallback:
+        if min_support < self.min_support < fallback < truth.size:
             closed, self.min_support = closed.take(closed.counts >= fallback), fallback
         closed = closed.take(closed.counts < truth.size)
         by_column_and_value = Itemsets.from_pairs(closed.owners, legend.places[closed.items], closed.size).classes()
