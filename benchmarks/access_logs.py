@@ -76,8 +76,8 @@ def stripped_week(folder: Path, work: Path, submit: bool, method: str) -> None:
 if __name__ == "__main__":
     parser = arguments(__doc__)
     parser.add_argument("--submit", action="store_true", help="go through spark-submit")
+    parser.add_argument("--method", default="weighted", help="for the week without agents")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         section_gaps(options.data / "logs/nasa_jul95_first200k.log.gz", Path(scratch), options.submit)
-        for method in ("km", "sc"):
-            stripped_week(options.data / "logs/hurence", Path(scratch), options.submit, method)
+        stripped_week(options.data / "logs/hurence", Path(scratch), options.submit, options.method)

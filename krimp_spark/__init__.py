@@ -6,7 +6,13 @@ from typing import Any
 __version__ = "0.1.0"
 
 # Imported on first use, so that the command line starts quickly.
-_PUBLIC = {"pool": "frames.pooling", "rubins_rules": "evaluation.rubin"}
+_PUBLIC = {
+    **dict.fromkeys(["KrimpImputer", "KrimpImputerModel", "McmcImputer", "McmcImputerModel"], "api.imputers"),
+    **dict.fromkeys(["closed_itemsets", "evaluate", "pool", "sessionise"], "api.functions"),
+    "rubins_rules": "evaluation.rubin",
+    "InputError": "errors",
+}
+__all__ = list(_PUBLIC)
 
 
 def __getattr__(name: str) -> Any:

@@ -14,6 +14,9 @@ from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_INLINED = {"_nrt": False, "forceinline": True, "no_cpython_wrapper": True}
+_REORDERING = {"reassoc", "contract", "nsz", "nnan"}
+
 
 def kernel(function: Function) -> Function:
     """Compile a function. It releases the GIL, and starts no threads: Spark owns the cores."""
@@ -25,7 +28,22 @@ def step(function: Function) -> Function:
 
     In exchange it counts no references, which would cost more than most steps do.
     """
-    return _compile(function, _nrt=False, forceinline=True, no_cpython_wrapper=True)
+    return _compile(function, **_INLINED)
+
+
+def vector_kernel(function: Function) -> Function:
+    """A kernel whose floating-point sums may be reordered, which lets the compiler vectorise them."""
+    return _compile(function, fastmath=_REORDERING)
+
+
+def vector_step(function: Function) -> Function:
+    return _compile(function, fastmath=_REORDERING, **_INLINED)
+
+
+@intrinsic
+def population(_typing: Any, word: Any) -> Any:
+    """`population(word)` counts the bits that are set."""
+    return word(word), lambda _context, builder, _signature, arguments: builder.ctpop(arguments[0])
 
 
 @intrinsic
@@ -55,7 +73,7 @@ def local_word(_typing: Any) -> Any:
     return numba.types.CPointer(numba.uint64)(), generate
 
 
-def _compile(function: Function, **options: bool) -> Function:
+def _compile(function: Function, **options: object) -> Function:
     folder = _cache_folder()
     # numba reads this global while decorating; other libraries' kernels keep their own folder.
     usual_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, folder

@@ -38,6 +38,10 @@ class Partitions(ABC, Generic[Block]):
     def cached(self) -> AbstractContextManager["Partitions[Block]"]:
         """Keep the blocks at hand, for several passes."""
 
+    def gathered(self) -> list[Block]:
+        """All blocks, in any order. Only for those that are known to fit here."""
+        return self.map(lambda block: [block]).reduce(list.__add__)
+
 
 @dataclass(frozen=True)
 class LocalPartitions(Partitions[Block]):

@@ -34,6 +34,12 @@ def _count_or_percent(value: object) -> str:
     return text
 
 
+def _as_texts(values: object) -> list[str]:
+    """Cells' values, however TOML lets them be written: -1, true, "?", or a list of such."""
+    listed = values if isinstance(values, list | tuple) else [values]
+    return [str(value).lower() if isinstance(value, bool) else str(value) for value in listed]
+
+
 def support_count(support: str, n_rows: int) -> int:
     """A support in rows. Exact arithmetic, because ceil(0.07 * 100) is 8."""
     return max(1, math.ceil(Fraction(support[:-1]) * n_rows / 100)) if support.endswith("%") else int(support)
@@ -41,9 +47,23 @@ def support_count(support: str, n_rows: int) -> int:
 
 _COMMAS = BeforeValidator(lambda value: re.split(r"\s*,\s*", value) if isinstance(value, str) else value)
 Names = Annotated[tuple[str, ...], _COMMAS, AfterValidator(lambda names: tuple(dict.fromkeys(names)))]
+Texts = Annotated[tuple[str, ...], BeforeValidator(_as_texts)]
 Support = Annotated[str, BeforeValidator(_count_or_percent)]
 Method = Literal[
-    "random", "mode", "mean", "distribution", "tree", "tukey", "huber", "andrews", "sem", "sc", "kc", "km", "mcmc"
+    "random",
+    "mode",
+    "mean",
+    "distribution",
+    "tree",
+    "tukey",
+    "huber",
+    "andrews",
+    "sem",
+    "sc",
+    "kc",
+    "km",
+    "weighted",
+    "mcmc",
 ]
 
 
@@ -96,6 +116,12 @@ class TableSettings(Section):
     id_column: str | None = None
     categorical: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
+    missing: Texts = ()
+    missing_in: dict[str, Texts] = {}
+    applies_when: dict[str, dict[str, Texts]] = {}
+
+    def markers(self, column: str) -> tuple[str, ...]:
+        return () if column in self.ignore else self.missing + self.missing_in.get(column, ())
 
 
 class KrimpSettings(Section):
@@ -108,10 +134,27 @@ class KrimpSettings(Section):
 
 
 class ImputeSettings(Section):
-    method: Literal["sc", "kc", "km"] = "km"
+    method: Literal["weighted", "km", "kc", "sc"] = "weighted"
+    choice: Literal["balanced", "likeliest", "draw"] | None = None
+    imputations: int = Field(default=1, ge=1, le=100)
+    probabilities: bool = False
+    sample_rows: PositiveInt = 100_000
+    shard_rows: PositiveInt = 50_000
     model: str | None = None
     max_iterations: int = Field(default=8, ge=2)
     max_values: PositiveInt = 5_000
+
+    @property
+    def needs_weighted(self) -> bool:
+        return self.choice not in (None, "draw") or self.imputations > 1 or self.probabilities
+
+    @model_validator(mode="after")
+    def _go_together(self) -> Self:
+        if self.method != "weighted" and (self.needs_weighted or self.choice):
+            raise ValueError("--choice, --imputations and --probabilities need --method weighted")
+        if self.imputations > 1 and self.choice not in (None, "draw"):
+            raise ValueError("several imputations must be drawn, or they would agree too well. Leave out --choice")
+        return self
 
 
 class McmcSettings(Section):
@@ -141,7 +184,7 @@ class McmcSettings(Section):
 
 
 class EvaluateSettings(Section):
-    methods: Annotated[tuple[Method, ...], _COMMAS] = ("mode", "mean", "distribution", "tree", "km", "mcmc")
+    methods: Annotated[tuple[Method, ...], _COMMAS] = ("mode", "mean", "distribution", "tree", "weighted", "mcmc")
     mechanism: Literal["mcar", "mar", "block"] = "mcar"
     protocol: Literal["incomplete", "folds"] = "incomplete"
     columns: Names = ()

@@ -177,8 +177,8 @@ def test_pool_compares_numbers_in_their_own_type(cli, tmp_path):
 def test_pool_refuses_what_was_filled_once(cli, imputed, tmp_path):
     table = shop(300).assign(mood=["calm", None, "wild"] * 100).drop(columns="age")
     table.to_parquet(file := tmp_path / "a.parquet")
-    once = cli.succeeds("impute", file, output="once")
-    assert "is no multiple imputation" in cli.fails("pool", once.folder)
+    once = cli.succeeds("impute", file, "--method", "kc", output="once")
+    assert "a single imputation" in cli.fails("pool", once.folder)
     assert "is no multiple imputation" in cli.fails("pool", imputed.folder / "mean")
     assert "a single imputation" in cli.fails(
         "pool", cli.succeeds("mcmc", file, "--imputations", 1, output="one").folder

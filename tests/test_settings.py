@@ -33,7 +33,7 @@ def test_options_win_over_the_file(tmp_path):
         ("[logs]\nidle_minuts = 5", "no setting 'logs.idle_minuts'. Did you mean 'logs.idle_minutes'?"),
         ("min_support = 5", "Did you mean 'krimp.min_support'?"),
         ("[imput]", "Did you mean 'impute'?"),
-        ('[impute]\nmethod = "mean"', "'impute.method' cannot be 'mean': input should be 'sc', 'kc' or 'km'"),
+        ('[impute]\nmethod = "mean"', "'impute.method' cannot be 'mean': input should be 'weighted', 'km'"),
         ("[krimp]\nmin_support = 0.5", "give a number of rows"),
         ('[logs]\nsite_hosts = "a.example"', "write a list"),
         ("[[gaps]]\nstart = 2024-05-01T00:00:00\nend = 2024-05-02T00:00:00Z", "'gaps.start' cannot be"),

@@ -51,8 +51,10 @@ def test_compress_reports_the_size_of_the_table_that_it_saves(cli, baskets):
     assert {"mine", "select", "total"} <= set(result.manifest["seconds"])
 
 
-def test_the_same_seed_gives_the_same_rows_on_any_partitions(cli, holes):
-    sampled = "[impute]\nmax_iterations = 2\n[krimp]\nsample_rows = 10\n[spark]\npartitions = "
+@pytest.mark.parametrize("method", ["weighted", "km"])
+def test_the_same_seed_gives_the_same_rows_on_any_partitions(cli, holes, method):
+    sampled = f"[impute]\nmethod = '{method}'\nmax_iterations = 2\nsample_rows = 900\nshard_rows = 400\n"
+    sampled += "[krimp]\nsample_rows = 10\n[spark]\npartitions = "
     one, *others = (cli.succeeds("impute", holes, output=f"on {n}", config=f"{sampled}{n}") for n in (1, 3, 16))
     for other in others:
         assert_df_equality(by_id(one), by_id(other))
@@ -83,7 +85,7 @@ def test_every_row_column_and_type_survives(cli, spark, tmp_path):
         assert after["imputed"] == [name for name in before if before[name] is None]
         assert all(after[name] is not None and value in (None, after[name]) for name, value in before.items())
     assert result.manifest["counts"]["filled"] == sum(len(row["imputed"]) for row in filled)
-    assert "Not modelled (numeric): big, weight" in result.printed
+    assert "Not modelled (numeric): price, big, weight" in result.printed
     assert "Not modelled (mostly distinct values): name" in result.printed
     assert "no observed value to learn from: never" in result.printed
 
@@ -112,6 +114,45 @@ def test_padding_in_delimited_text_is_neither_a_value_nor_a_row(cli, tmp_path, t
     (tmp_path / "a.csv").write_text(text, newline="")
     data = by_id(cli.succeeds("impute", tmp_path / "a.csv"))
     assert data.select("row_id", "a", "b").collect() == [(row, "x", "y") for row in ids]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Sales by town, May\n\nthe town,a.b,n\n{}",
+        "Sales,,\nMade:,,\n,,\nthe town,a.b,n\n{}",
+        "sep=,\nthe town,a.b,n\n{}",
+        "the town,a.b,n,\nNA,007,1.5,\nNone,007,2.5,\n",
+        "Sales\nthe town;a.b;n\nNA;007;1,5\nNone;007;2,5\n",
+    ],
+    ids=["title", "padded titles", "sep line", "trailing separator", "decimal commas"],
+)
+def test_a_csv_as_people_save_it_gives_the_clean_files_rows(cli, tmp_path, text):
+    (tmp_path / "a.csv").write_text(text.format("NA,007,1.5\nNone,007,2.5\n"), newline="")
+    data = by_id(cli.succeeds("impute", tmp_path / "a.csv")).drop("imputed")
+    assert data.columns == ["row_id", "the town", "a.b", "n"]
+    assert data.collect() == [(0, "NA", "007", 1.5), (1, "None", "007", 2.5)]
+
+
+@pytest.mark.parametrize(
+    ("text", "first"),
+    [
+        ("k,tags\nx,a|b|c\ny,a|c|d\n", ("x", "a|b|c")),
+        ("k\tnote\nx\tred, green, blue\ny\tup, down, out\n", ("x", "red, green, blue")),
+        ("price, net;n\n1,5;1.200\n2,25;950\n", (1.5, "1.200")),
+    ],
+)
+def test_a_separator_within_cells_is_not_taken_for_the_files(cli, tmp_path, text, first):
+    (tmp_path / "a.csv").write_text(text)
+    assert by_id(cli.succeeds("impute", tmp_path / "a.csv")).first()[1:-1] == first
+
+
+def test_many_numbers_in_a_csv_are_numbers_whatever_marks_their_holes(cli, tmp_path):
+    lines = ["price,stars", *(f"{row}.{'50' if row % 2 else '5'},{row % 2}" for row in range(60)), "NA,-", "-,1"]
+    (tmp_path / "a.csv").write_text("\n".join(lines))
+    data = by_id(cli.succeeds("impute", tmp_path / "a.csv", config='[table]\nmissing = ["-"]'))
+    assert data.dtypes[1:3] == [("price", "double"), ("stars", "bigint")]
+    assert [row.imputed for row in data.tail(3)] == [[], ["price", "stars"], ["price"]]
 
 
 def test_a_support_above_every_count_gives_no_itemsets(cli, baskets):
@@ -199,10 +240,12 @@ def test_a_model_fitted_without_a_gap_fills_a_day_that_lies_wholly_in_one(cli, t
         (b"a,b\nx,y\nx,y,z\n", [], "more or fewer cells"),
         (b'a,b\nx,"p\ny,q\nx,p\n', [], "stray double quote"),
         (b'a,b\nx,"5 inch\ny,q\nx,"Big" one"\n', [], "stray double quote"),
-        (b"Report,\na,b\nx,y\n", [], "remove any title"),
+        (b"name\nSmith, John\nDoe, Jane\n", [], "more or fewer cells"),
+        (b"a,,c\nx,y,z\n", [], "Column 2 of"),
+        (b"Report\na,b,c\nx,y,z\nx,y\n", [], "more or fewer cells"),
         (b"a,A\nx,y\n", [], "2 columns 'a'"),
         (b"a,b\ncaf\xe9,y\n", [], "not UTF-8"),
-        (b"a,b\n0.5,1.5\n", [], "no categorical or set column"),
+        (b"a,b\n0.5,1.5\n", ["--method", "km"], "no categorical or set column"),
         (b"a,imputed\nx,y\n", [], "already has a column 'imputed'"),
         (b"a,b\nx,y\nx,\n", ["--method", "sc"], "this table has 1. Use --method km"),
     ],

@@ -21,6 +21,11 @@ def _repeatable(flag: str, key: str, text: str, metavar: str) -> Decorator:
     )
 
 
+def _imputations(section: str, default: int) -> Decorator:
+    text = f"How many completed copies {section} writes.  [default: {default}]"
+    return _setting("--imputations", f"{section}__imputations", text, type=int, metavar="M")
+
+
 def _one(metavar: str) -> Decorator:
     return click.argument("sources", metavar=metavar, callback=lambda _context, _parameter, value: (value,))
 
@@ -46,13 +51,19 @@ _SUPPORT = _setting(
     metavar="COUNT|PERCENT%",
 )
 _IMPUTE = [
-    _setting("--method", "impute__method", "sc, kc or km.  [default: km]", metavar="NAME"),
+    _setting("--method", "impute__method", "weighted, km, kc or sc.  [default: weighted]", metavar="NAME"),
+    _setting(
+        "--choice",
+        "impute__choice",
+        "balanced, likeliest or draw.  [default: balanced; draw with --model]",
+        metavar="NAME",
+    ),
+    _setting("--probabilities", "impute__probabilities", "Write each filled value's probability.", is_flag=True),
     _SUPPORT,
     _setting("--model", "impute__model", "Apply the model in this earlier result; fit none.", metavar="DIR"),
 ]
-_IMPUTATIONS = _setting("--imputations", "mcmc__imputations", "[default: 5]", type=int, metavar="M")
 _MCMC = [
-    _IMPUTATIONS,
+    _imputations("mcmc", 5),
     _setting("--columns", "mcmc__columns", "The columns to fill.  [default: all numbers]", metavar="A,B"),
     _setting("--transform", "mcmc__transform", "auto or none, for skewed columns.  [default: auto]", metavar="NAME"),
     _setting("--chains", "mcmc__chains", "shared or per-shard.  [default: shared where that fits]", metavar="NAME"),
@@ -62,8 +73,8 @@ _EVALUATE = [
     _setting(
         "--methods",
         "evaluate__methods",
-        "Of random, mode, mean, distribution, tree, tukey, huber, andrews, sem, sc, kc, km and mcmc.  "
-        "[default: mode,mean,distribution,tree,km,mcmc]",
+        "Of random, mode, mean, distribution, tree, tukey, huber, andrews, sem, sc, kc, km, weighted and mcmc.  "
+        "[default: mode,mean,distribution,tree,weighted,mcmc]",
         metavar="A,B",
     ),
     _setting("--mechanism", "evaluate__mechanism", "mcar, mar or block.  [default: mcar]", metavar="NAME"),
@@ -123,11 +134,15 @@ def _command(name: str, text: str, options: list[Decorator], needs_output: bool 
     return main.command(name, help=text)(start)
 
 
-run = _command("run", "Sessionise logs, then run impute, mcmc and evaluate on them.", [*_LOGS, *_IMPUTE, _IMPUTATIONS])
+run = _command(
+    "run", "Sessionise logs, then run impute, mcmc and evaluate on them.", [*_LOGS, *_IMPUTE, _imputations("mcmc", 5)]
+)
 sessionise = _command("sessionise", "Turn access logs into one row a session.", _LOGS)
 mine = _command("mine", "Find a table's closed frequent itemsets.", [*_TABLE, _SUPPORT])
 compress = _command("compress", "Select the Krimp code table that compresses a table.", [*_TABLE, _SUPPORT])
-impute = _command("impute", "Fill a table's categorical and set columns.", [*_TABLE, *_IMPUTE])
+impute = _command(
+    "impute", "Fill a table's categories, sets and numbers.", [*_TABLE, *_IMPUTE, _imputations("impute", 1)]
+)
 mcmc = _command("mcmc", "Fill a table's numbers several times over, by MCMC.", [*_TABLE, *_MCMC])
 evaluate = _command("evaluate", "Hide known values, and see which method refills them best.", [*_TABLE, *_EVALUATE])
-pool = _command("pool", "Estimate from the output of mcmc, with intervals that allow for the holes.", _POOL, False)
+pool = _command("pool", "Estimate from a multiple imputation, with intervals that allow for the holes.", _POOL, False)

@@ -13,8 +13,11 @@ from krimp_spark.settings import Section, Settings
 
 
 def load_settings(file: str | None, overrides: Mapping[str, Any]) -> Settings:
+    return checked(_read(file) if file else {}, overrides)
+
+
+def checked(values: dict[str, Any], overrides: Mapping[str, Any]) -> Settings:
     """`overrides` are keyed `section__name`, and are None where the option was not given."""
-    values = _read(file) if file else {}
     for key, value in overrides.items():
         section, _, name = key.rpartition("__")
         if value is not None:

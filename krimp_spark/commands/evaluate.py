@@ -9,15 +9,14 @@ from krimp_spark.commands.reporting import column_notes, table_lines
 from krimp_spark.engine.files import Location
 from krimp_spark.engine.reading import read_table
 from krimp_spark.engine.table import Table
-from krimp_spark.errors import InputError, TooLittleData
+from krimp_spark.errors import InputError
 from krimp_spark.evaluation.scores import CODE_SCORES, NUMBER_SCORES, Scorer, Scores
 from krimp_spark.evaluation.task import Answer
-from krimp_spark.evaluation.trials import Experiment, Trial, averaged_by_method
+from krimp_spark.evaluation.trials import SCORES, Experiment, Trial, averaged_by_method
 from krimp_spark.evaluation.verdict import AIMS, ranking, recommendation
 from krimp_spark.frames.evaluation import Sampled, counterpart, sampled
 from krimp_spark.settings import Settings
 
-_SCORES = (*CODE_SCORES, *NUMBER_SCORES, "seconds")
 _HEADINGS = {
     "accuracy": ("right %", ".1f"),
     "restored": ("restored %", ".0f"),
@@ -43,12 +42,9 @@ def evaluate(sources: Sequence[str], folder: Location, settings: Settings) -> Ou
         trials, summary = [_given(sample, experiment.scorer, versions, settings)], []
     else:
         trials, summary = experiment.trials(), [_design_line(experiment)]
-    if not trials:
-        why = next(iter(experiment.failures.values()), "None of them fills the kind of column that was hidden.")
-        raise TooLittleData(f"No method in --methods gave a score. {why}")
 
-    schema = ", ".join(["method string", "repeat int", *(f"{name} double" for name in _SCORES)])
-    rows = [(trial.method, trial.repeat, *map(trial.scores.get, _SCORES)) for trial in trials]
+    schema = ", ".join(["method string", "repeat int", *(f"{name} double" for name in SCORES)])
+    rows = [trial.row for trial in trials]
     folder.spark.createDataFrame(rows, schema).coalesce(1).write.parquet((folder / "scores").uri)
 
     by_method = averaged_by_method(trials)

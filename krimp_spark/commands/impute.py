@@ -4,14 +4,20 @@ from collections.abc import Iterator, Sequence
 from textwrap import shorten
 
 import numpy as np
+import pyarrow as pa
 
 from krimp_spark.commands.outcome import Outcome
-from krimp_spark.commands.reporting import compression_line, compression_metrics, encoding_notes, filled_line
-from krimp_spark.completion.model import Model
-from krimp_spark.engine.delimited import all_whole
+from krimp_spark.commands.reporting import (
+    column_notes,
+    compression_line,
+    compression_metrics,
+    encoding_notes,
+    filled_line,
+)
 from krimp_spark.engine.files import Location
-from krimp_spark.engine.krimp_models import load_model, save_model
-from krimp_spark.engine.reading import read_table
+from krimp_spark.engine.krimp_models import TableModel, load_model, save_model
+from krimp_spark.engine.number_types import all_whole
+from krimp_spark.engine.reading import read_own, read_table
 from krimp_spark.engine.writing import write_derived
 from krimp_spark.frames import imputation as frames
 from krimp_spark.progress import stage
@@ -25,16 +31,20 @@ def impute(sources: Sequence[str], folder: Location, settings: Settings) -> Outc
     model = load_model(Location.of(spark, settings.impute.model)) if settings.impute.model else None
     table = read_table(spark, sources[0], settings, _text_columns(model) if model else ())
     result = frames.impute(table, settings, model)
-    plan = result.plan
+    plan, n_rows, n_copies = result.plan, result.plan.survey.n_rows, settings.impute.imputations
     with stage("fill", "Filling and writing the rows"):
-        write_derived(result.source, {"data": result.data}, folder)
-    save_model(plan.model, folder / "model")
+        write_derived(result.source(), {"data": result.data()}, folder)
+    save_model(result.model, folder / "model")
 
-    filled = {name: count for name, count in result.filled.items() if count}
-    n_rows = plan.survey.gaps.population + plan.survey.others.population
-    counts = {"rows": n_rows, "filled": sum(filled.values()), "filled_by_column": filled}
+    filled = _filled(result, folder / "data") if plan.has_work else {}
+    counts = {"rows": n_rows, "filled": sum(filled.values()), "filled_by_column": filled, "imputations": n_copies}
     metrics = compression_metrics(plan.model.compression) | {"km_bits": [round(size, 2) for size in plan.sizes]}
-    summary = [compression_line(plan.model.compression), filled_line(filled, n_rows)]
+    metrics["columns"] = treatments = _treatments(result)
+    summary = [
+        compression_line(plan.model.compression),
+        *column_notes(treatments),
+        filled_line(filled, n_rows, f", {n_copies} times over" if n_copies > 1 else ""),
+    ]
     if plan.vanished:
         metrics["vanished_members"] = round(plan.vanished)
         summary.append(
@@ -42,16 +52,40 @@ def impute(sources: Sequence[str], folder: Location, settings: Settings) -> Outc
             "Such rows are not invented."
         )
     notes = list(_unseen_notes(result)) if model else encoding_notes(result.encoding)
-    return Outcome(summary, [*_unfilled_notes(result), *notes], counts, metrics)
+    return Outcome(summary, [*unfilled_notes(result), *notes], counts, metrics)
 
 
-def _text_columns(model: Model) -> list[str]:
+def _text_columns(model: TableModel) -> list[str]:
     """A day's CSV may hold only the numeric ones among a column's codes."""
-    columns = enumerate(model.vocabulary.columns)
-    return [name for position, (name, _) in columns if not all_whole(model.vocabulary.values_of(position))]
+    vocabulary, (bins, pools), texts = model.items.vocabulary, model.recoding, []
+    for position, (name, _) in enumerate(vocabulary.columns):
+        values = pa.array(pools[name].kept + pools[name].donors) if name in pools else vocabulary.values_of(position)
+        texts += [name] * (name not in bins and not all_whole(values))
+    return texts
 
 
-def _unfilled_notes(result: frames.Imputation) -> Iterator[str]:
+def _filled(result: frames.Imputation, written: Location) -> dict[str, int]:
+    """By column, the cells or members that an imputation gained on average."""
+    names = [name for name, _ in result.plan.model.vocabulary.columns]
+    with stage("count", "Counting what was filled"):
+        before, after = (
+            frames.count_values(each, names) for each in (result.table, read_own(written, result.table.id_column))
+        )
+    gains = np.rint(after / result.settings.impute.imputations - before).astype(int)
+    return {name: gain for name, gain in zip(names, gains.tolist(), strict=True) if gain}
+
+
+def _treatments(result: frames.Imputation) -> dict[str, list[str]]:
+    (bins, pools), vocabulary = result.encoding.recoding, result.plan.model.vocabulary
+    treatments: dict[str, list[str]] = {}
+    for position, (name, is_set) in enumerate(vocabulary.columns):
+        if len(vocabulary.items_of(position)):
+            kind = "Categories, with the rare ones pooled" if name in pools else "Sets" if is_set else "Categories"
+            treatments.setdefault("Numbers, filled from donors" if name in bins else kind, []).append(name)
+    return treatments
+
+
+def unfilled_notes(result: frames.Imputation) -> Iterator[str]:
     plan, encoder = result.plan, result.encoding.encoder
     names, kinds = encoder.kind_names, np.arange(len(encoder.kind_names))
     n_options, is_glob = encoder.kinds.options.lengths, kinds >= len(encoder.vocabulary.columns)
@@ -76,5 +110,7 @@ def _unseen_notes(result: frames.Imputation) -> Iterator[str]:
     vocabulary = result.plan.model.vocabulary
     for position, (name, _) in enumerate(vocabulary.columns):
         n_observed = result.encoding.profiles[name].n_observed
+        if name in result.encoding.recoding.bins:
+            continue
         if n_unseen := n_observed - result.plan.survey.supports[vocabulary.items_of(position)].sum():
             yield f"{n_unseen / n_observed:.1%} of the values of {name} are new to the model. They are kept."

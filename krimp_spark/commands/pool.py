@@ -4,17 +4,20 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from krimp_spark.commands.outcome import Outcome
 from krimp_spark.commands.reporting import table_lines
+from krimp_spark.engine.columns import quoted
 from krimp_spark.engine.files import Location
 from krimp_spark.engine.results import read_manifest
 from krimp_spark.errors import InputError
 from krimp_spark.evaluation.rubin import Pooled
 from krimp_spark.frames.pooling import Estimate, Pooler
+from krimp_spark.frames.terms import MOST_VALUES, Term
 from krimp_spark.progress import stage
-from krimp_spark.settings import Settings
+from krimp_spark.settings import PoolSettings, Settings
 
 _MOST_PRINTED = 200
 
@@ -33,16 +36,11 @@ def pool(sources: Sequence[str], folder: Location, settings: Settings) -> Outcom
 def estimated(spark: SparkSession, source: str, settings: Settings) -> Estimated:
     wanted = settings.pool
     place, manifest = _multiple_imputation(Location.of(spark, source))
-    if not (wanted.means or wanted.proportions or wanted.supports or wanted.regressions):
-        means = [name for name in manifest["counts"]["filled_by_column"] if name not in wanted.by]
-        if not means:
-            raise InputError(
-                "Nothing was filled, so say what to estimate: --mean, --proportion, --support or --regression."
-            )
-        wanted = wanted.model_copy(update={"means": means})
     data, n_imputations = spark.read.parquet((place / "data").for_reader), manifest["counts"]["imputations"]
+    if not (wanted.means or wanted.proportions or wanted.supports or wanted.regressions):
+        wanted = _of_what_was_filled(wanted, manifest, data)
     with stage("pool", "Estimating in each imputation"):
-        estimates = Pooler(data, n_imputations, wanted, manifest["metrics"]["imputed_once"]).estimates()
+        estimates = Pooler(data, n_imputations, wanted, manifest["metrics"].get("imputed_once", [])).estimates()
     failed = list(dict.fromkeys(f"{each.estimand} ({each.term})" for each in estimates if not each.pooled))
     why = "too few rows have its columns in some imputation, or its terms are constant or collinear"
     if not any(each.pooled for each in estimates):
@@ -56,6 +54,24 @@ def estimated(spark: SparkSession, source: str, settings: Settings) -> Estimated
         notes.append(f"These are the first {_MOST_PRINTED} of {len(estimates):,} estimates. --output has them all.")
     outcome = Outcome(summary, notes, {"estimates": len(estimates), "imputations": n_imputations})
     return Estimated(_as_frame(estimates, data, wanted.by), outcome)
+
+
+def _of_what_was_filled(wanted: PoolSettings, manifest: dict[str, Any], data: DataFrame) -> PoolSettings:
+    """The means of numbers, and the shares of the values of categorical columns that have few."""
+    filled = [name for name in manifest["counts"]["filled_by_column"] if name not in wanted.by]
+    means = [name for name in filled if isinstance(Term.parse(name, data).kind, T.NumericType)]
+    categories = [
+        name for name in filled if name not in means and name in manifest["metrics"]["columns"].get("Categories", [])
+    ]
+    sizes = (
+        data.agg(F.lit(0), *(F.count_distinct(quoted(name)) for name in categories)).collect()[0][1:]
+        if categories
+        else ()
+    )
+    proportions = [name for name, size in zip(categories, sizes, strict=True) if size <= MOST_VALUES]
+    if not means and not proportions:
+        raise InputError("Say what to estimate: --mean, --proportion, --support or --regression.")
+    return wanted.model_copy(update={"means": means, "proportions": proportions})
 
 
 def _as_frame(estimates: list[Estimate], data: DataFrame, by: Sequence[str]) -> DataFrame:
@@ -74,16 +90,16 @@ def _multiple_imputation(given: Location) -> tuple[Location, dict[str, Any]]:
     given.matches()  # refuses a path where there is nothing
     for place in (given, given / "mcmc", *([given.parent] if given.name == "data" else [])):
         manifest = read_manifest(place)
-        if manifest and manifest["command"] == "mcmc":
+        if manifest and manifest["command"] in ("mcmc", "impute"):
             if manifest["counts"]["imputations"] < 2:
                 raise InputError(
                     f"{given} holds a single imputation, which cannot show how uncertain its values are. "
-                    "Run mcmc with --imputations 5 or more."
+                    f"Run {manifest['command']} with --imputations 5 or more."
                 )
             return place, manifest
     raise InputError(
         f"{given} is no multiple imputation. Intervals from values that were filled once, or by their mean, "
-        "are too narrow. Give the output folder of mcmc."
+        "are too narrow. Give the output folder of mcmc, or of impute --imputations 5."
     )
 
 

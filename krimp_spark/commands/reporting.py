@@ -37,6 +37,8 @@ def encoding_notes(encoding: Encoding) -> list[str]:
     notes = column_notes(by_reason)
     vocabulary = encoding.encoder.vocabulary
     for position, (name, _) in enumerate(vocabulary.columns):
+        if name in encoding.recoding.bins or name in encoding.recoding.pools:
+            continue
         n_modelled, n_distinct = len(vocabulary.items_of(position)), encoding.profiles[name].n_distinct
         if n_modelled < n_distinct and n_modelled == len(encoding.profiles[name].counts):
             notes.append(f"Only the {n_modelled:,} most frequent of {n_distinct:,} values of {name} are modelled.")

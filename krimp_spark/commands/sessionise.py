@@ -18,17 +18,8 @@ from krimp_spark.settings import Settings
 
 
 def sessionise(sources: Sequence[str], folder: Location, settings: Settings) -> Outcome:
-    spark = folder.spark
-    lines = read_lines(spark, matching(spark, sources))
-    no_lines = InputError(f"There are no log lines in {', '.join(sources)}. Give a log that is not empty.")
-    if lines.isEmpty():
-        raise no_lines
-    result = frames.sessionise(lines, settings.logs, settings.gaps)
+    result = checked_sessions(folder.spark, sources, settings)
     tally, n_lines = result.census.tally, result.census.lines.total()
-    if not result.census.not_blank.total():
-        raise no_lines
-    _refuse_other_files(spark, result, settings.logs.format)
-
     written = Observation()
     figures = {
         "sessions": F.count("*"),
@@ -51,6 +42,18 @@ def sessionise(sources: Sequence[str], folder: Location, settings: Settings) -> 
     }
     site_hosts = [host for host in result.site_hosts if not holds_address(host)]
     return Outcome(_summary(counts), _notes(counts, result, settings), counts, {"site_hosts": site_hosts})
+
+
+def checked_sessions(spark: SparkSession, sources: Sequence[str], settings: Settings) -> frames.Sessionised:
+    lines = read_lines(spark, matching(spark, sources))
+    no_lines = InputError(f"There are no log lines in {', '.join(sources)}. Give a log that is not empty.")
+    if lines.isEmpty():
+        raise no_lines
+    result = frames.sessionise(lines, settings.logs, settings.gaps)
+    if not result.census.not_blank.total():
+        raise no_lines
+    _refuse_other_files(spark, result, settings.logs.format)
+    return result
 
 
 def _refuse_other_files(spark: SparkSession, result: frames.Sessionised, format: str) -> None:

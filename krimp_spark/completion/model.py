@@ -9,7 +9,9 @@ from krimp_spark.codetable.table import CodeTable
 from krimp_spark.completion.choice import Completer
 from krimp_spark.completion.methods import Fit, calibrated, from_complete_rows, krimp_minimisation
 from krimp_spark.completion.rehearsal import rehearsal, too_seldom_known
-from krimp_spark.completion.survey import Survey, told_apart
+from krimp_spark.completion.survey import SAMPLE_ROWS, Survey, told_apart
+from krimp_spark.completion.weighing import Teacher, seeding
+from krimp_spark.errors import InputError
 from krimp_spark.itemsets.rows import HoleKinds, Rows
 from krimp_spark.itemsets.sets import Itemsets
 from krimp_spark.itemsets.vocabulary import Vocabulary
@@ -17,32 +19,54 @@ from krimp_spark.partitions import Partitions
 from krimp_spark.progress import stage
 from krimp_spark.randomness import derive
 from krimp_spark.settings import Settings
+from krimp_spark.weighted.filling import Chooser
+from krimp_spark.weighted.network import Network
 
 _LAST_STREAM = 1 << 20  # apart from KM's iterations
+
+Filler = Completer | Chooser
 
 
 class Model(NamedTuple):
     vocabulary: Vocabulary
     compression: Compression
     known: Itemsets  # a sample of rows to rehearse new gaps on; empty without set columns
+    networks: list[Network]  # of the weighted method: one for each imputation
 
 
 class Plan(NamedTuple):
     """How one table is to be completed."""
 
     model: Model
-    completer: Completer
+    completers: list[Filler]  # one for each imputation
     survey: Survey
     told_apart: dict[int, int]
     vanished: float
     sizes: list[float]
 
+    @property
+    def completer(self) -> Filler:
+        return self.completers[0]
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self.survey.holes[self.completer.kinds.options.lengths > 0].any())
+
 
 def fit(blocks: Partitions[Rows], vocabulary: Vocabulary, all_kinds: HoleKinds, settings: Settings) -> Plan:
-    survey, method = _survey(blocks, all_kinds, vocabulary), settings.impute.method
+    survey, method = _survey(blocks, all_kinds, vocabulary, settings), settings.impute.method
     known, apart = survey.known(all_kinds), told_apart(survey.everything.rows, vocabulary)
     kinds = all_kinds.without(list(apart), too_seldom_known(known, all_kinds, vocabulary.is_member))
     rehearsed = rehearsal(known, survey.gaps, kinds, vocabulary.is_member)
+    if method == "weighted":
+        compression = compress(blocks, vocabulary.size, seeding(settings.krimp), quickly=True)
+        networks = Teacher(vocabulary, all_kinds, kinds, survey, rehearsed).networks(
+            survey.instructive, compression.table, settings
+        )
+        stored = [each.for_kinds(len(vocabulary.columns)) for each in networks]
+        model = model_of(vocabulary, all_kinds, compression, survey)._replace(networks=stored)
+        return Plan(model, _choosers(networks, kinds, settings, "balanced"), survey, apart, rehearsed.vanished, [])
+
     start = Completer(CodeTable.standard(survey.supports), np.zeros(vocabulary.size), kinds, method == "sc", 0)
 
     if not survey.holes[kinds.options.lengths > 0].any():
@@ -52,27 +76,53 @@ def fit(blocks: Partitions[Rows], vocabulary: Vocabulary, all_kinds: HoleKinds, 
     else:
         fitted = from_complete_rows(blocks, start, rehearsed, settings.krimp)
     model = model_of(vocabulary, all_kinds, fitted.compression, survey)
-    return Plan(model, fitted.completer, survey, apart, rehearsed.vanished, fitted.sizes)
+    return Plan(model, [fitted.completer], survey, apart, rehearsed.vanished, fitted.sizes)
 
 
 def reuse(blocks: Partitions[Rows], all_kinds: HoleKinds, model: Model, settings: Settings) -> Plan:
-    """Offsets depend on what a gap hides, so they are fitted again for these rows' gaps."""
-    survey = _survey(blocks, all_kinds, model.vocabulary)
+    """What is learned of members depends on what a gap hides, so it is learned again for these rows' gaps."""
+    survey = _survey(blocks, all_kinds, model.vocabulary, settings)
     table, is_member = model.compression.table, model.vocabulary.is_member
     keys = derive(np.arange(model.known.size, dtype=np.uint64), 0)
     known = Rows(model.known, Itemsets.of([[]] * model.known.size), keys)
     kinds = all_kinds.without([], too_seldom_known(known, all_kinds, is_member))
     rehearsed = rehearsal(known, survey.gaps, kinds, is_member)
+    if model.networks and settings.impute.method == "weighted":
+        if survey.gaps.population and known.size:
+            networks = Teacher(model.vocabulary, all_kinds, kinds, survey, rehearsed).networks(known, table, settings)
+        else:
+            networks = [
+                each.for_kinds(len(kinds.is_cell)) for each in _stored_networks(model, settings.impute.imputations)
+            ]
+        return Plan(model, _choosers(networks, kinds, settings, "draw"), survey, {}, rehearsed.vanished, [])
+    if settings.impute.needs_weighted:
+        raise InputError(
+            "--choice, --imputations and --probabilities need a model that impute fitted by --method weighted."
+        )
     completer = Completer(table, np.zeros(table.n_items), kinds, settings.impute.method == "sc", _LAST_STREAM)
-    return Plan(model, calibrated(completer, rehearsed), survey, {}, rehearsed.vanished, [])
+    return Plan(model, [calibrated(completer, rehearsed)], survey, {}, rehearsed.vanished, [])
 
 
 def model_of(vocabulary: Vocabulary, all_kinds: HoleKinds, compression: Compression, survey: Survey) -> Model:
     known = survey.known(all_kinds)
     worth_keeping = ~all_kinds.with_unknown_members(known) & vocabulary.is_member.any()
-    return Model(vocabulary, compression, known.observed.take(worth_keeping))
+    return Model(vocabulary, compression, known.observed.take(worth_keeping), [])
 
 
-def _survey(blocks: Partitions[Rows], all_kinds: HoleKinds, vocabulary: Vocabulary) -> Survey:
+def _survey(blocks: Partitions[Rows], all_kinds: HoleKinds, vocabulary: Vocabulary, settings: Settings) -> Survey:
+    sample_rows = settings.impute.sample_rows if settings.impute.method == "weighted" else SAMPLE_ROWS
     with stage("survey", "Surveying the holes"):
-        return Survey.gather(blocks, all_kinds, vocabulary.size)
+        return Survey.gather(blocks, all_kinds, vocabulary.size, sample_rows)
+
+
+def _choosers(networks: list[Network], kinds: HoleKinds, settings: Settings, usual_choice: str) -> list[Filler]:
+    choice = settings.impute.choice or ("draw" if len(networks) > 1 else usual_choice)
+    return [Chooser(network, kinds, choice, stream) for stream, network in enumerate(networks, _LAST_STREAM)]
+
+
+def _stored_networks(model: Model, count: int) -> list[Network]:
+    if count > len(model.networks):
+        raise InputError(
+            f"The model was fitted for {len(model.networks)} imputation(s). Fit it with --imputations {count}."
+        )
+    return model.networks[:count] if count > 1 else [Network.joined(model.networks)]

@@ -77,16 +77,16 @@ def _survivors(shown: Itemsets, in_gaps: Itemsets, is_member: Flags) -> Flags:
 
 
 def _times_known(rows: Rows, kinds: HoleKinds, n_items: int) -> Ints:
-    return rows.size - _options(rows.holes.distinct(), kinds).item_counts(n_items)
+    return rows.size - hidden_items(rows.holes.distinct(), kinds).item_counts(n_items)
 
 
 def _hidden_by(holes: Itemsets, observed: Itemsets, kinds: HoleKinds, n_items: int) -> Flags:
     """Which entries of `observed` are options of their own row's holes."""
-    options, shape_of_row = _options(holes.distinct(), kinds), holes.classes()
+    options, shape_of_row = hidden_items(holes.distinct(), kinds), holes.classes()
     return np.isin(shape_of_row[observed.owners] * n_items + observed.items, options.owners * n_items + options.items)
 
 
-def _options(holes: Itemsets, kinds: HoleKinds) -> Itemsets:
+def hidden_items(holes: Itemsets, kinds: HoleKinds) -> Itemsets:
     """For each set of holes, all the items that it could hide."""
     each = kinds.options.take(holes.items)
     return Itemsets.from_pairs(holes.owners[each.owners], each.items, holes.size)._replace(counts=holes.counts)

@@ -28,15 +28,17 @@ class Survey(NamedTuple):
     holes: Ints  # [kind]
 
     @classmethod
-    def gather(cls, blocks: Partitions[Rows], kinds: HoleKinds, n_items: int) -> "Survey":
-        return blocks.map(partial(cls.of, kinds=kinds, n_items=n_items)).reduce(cls.merge)
+    def gather(
+        cls, blocks: Partitions[Rows], kinds: HoleKinds, n_items: int, sample_rows: int = SAMPLE_ROWS
+    ) -> "Survey":
+        return blocks.map(partial(cls.of, kinds=kinds, n_items=n_items, sample_rows=sample_rows)).reduce(cls.merge)
 
     @classmethod
-    def of(cls, rows: Rows, kinds: HoleKinds, n_items: int) -> "Survey":
+    def of(cls, rows: Rows, kinds: HoleKinds, n_items: int, sample_rows: int) -> "Survey":
         in_gap = kinds.with_unknown_members(rows)
         return cls(
-            Sample.of(rows.take(in_gap), SAMPLE_ROWS),
-            Sample.of(rows.take(~in_gap), SAMPLE_ROWS),
+            Sample.of(rows.take(in_gap), sample_rows),
+            Sample.of(rows.take(~in_gap), sample_rows),
             rows.observed.item_counts(n_items),
             rows.holes.item_counts(len(kinds.is_cell)),
         )
@@ -49,9 +51,18 @@ class Survey(NamedTuple):
     def everything(self) -> Sample:
         return self.gaps.merge(self.others)
 
+    @property
+    def n_rows(self) -> int:
+        return self.gaps.population + self.others.population
+
+    @property
+    def instructive(self) -> Rows:
+        """The rows outside the gaps, if there are enough of them."""
+        return (self.others if self.others.population >= _LEAST_KNOWN_ROWS else self.everything).rows
+
     def known(self, kinds: HoleKinds) -> Rows:
         """Rows to learn set members from: as complete as can be had in good number."""
-        rows = (self.others if self.others.population >= _LEAST_KNOWN_ROWS else self.everything).rows
+        rows = self.instructive.take(np.arange(min(self.instructive.size, SAMPLE_ROWS)))
         complete = rows.take(~kinds.incomplete(rows))
         return complete if 2 * complete.size >= rows.size else rows
 

@@ -1,112 +1,132 @@
-"""CSV and TSV files as typed DataFrames."""
+"""CSV and TSV files as DataFrames of text."""
 
 import csv
 import re
 from collections import Counter
-from collections.abc import Collection
+from statistics import median_low
+from typing import NamedTuple
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 from pyspark.sql import DataFrame, DataFrameReader, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import StringType, StructField, StructType
 
 from krimp_spark.engine.columns import quoted
 from krimp_spark.engine.files import Location
-from krimp_spark.engine.spark_partitions import SparkPartitions
 from krimp_spark.errors import InputError
+from krimp_spark.progress import log
 
-# Only text that survives as a number is one: no leading zeros, and no more digits than the type holds.
-# Decimals are all in their shortest form or all of one width, so that versions 3.1 and 3.10 stay apart.
-_WHOLE = r"^(0|-?[1-9]\d{0,17})$"
-_DECIMAL_STYLES = (
-    r"^-?(0|[1-9]\d{0,14})(\.0|\.0*\d{0,16}[1-9])?([eE][-+]\d{1,2})?$",
-    *(rf"^-?(0|[1-9]\d{{0,{14 - width}}})(\.\d{{{width}}})?$" for width in range(2, 11)),
-)
-_MEASUREMENT = r"^(-?((0|[1-9]\d{0,14})(\.\d*)?|\.\d+|\d+\.\d+)([eE][-+]?\d+)?|\+\d*\.\d+|[-+]?(?i:inf|infinity))$"
-_NO_NUMBER = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "\\N", "?")
+UNDECODABLE = "\ufffd"
 STRAY_QUOTE = 'has a stray double quote. Put its cell in quotes, and double the quote within it ("5"" disk")'
-_UNDECODABLE = "\ufffd"
+_HEAD_LINES = 40
+_SEPARATORS = "\t;,|"  # the earlier ones are less often mere text
+_MALFORMED, _UNNAMED = "malformed line", "cell after the last column"
+
+
+class Head(NamedTuple):
+    """What a file's first lines show."""
+
+    separator: str
+    names: list[str]
+    n_above: int  # records before the header: a title, or Excel's `sep=;`
+    has_spare: bool  # whether each line ends in a separator
+
+    @classmethod
+    def of(cls, spark: SparkSession, file: Location) -> "Head":
+        lines = [row.value for row in spark.read.text(file.for_reader).where(F.trim("value") != "").take(_HEAD_LINES)]
+        if not lines:
+            raise InputError(f"{file} is empty. Give a table with a header and at least one row.")
+        if UNDECODABLE in lines[0]:
+            raise InputError(f"{file} is not UTF-8 text. Save it as UTF-8.")
+        separator = _separator(lines)
+        records = [
+            [cell.strip() for cell in cells] for cells in csv.reader(lines, delimiter=separator, skipinitialspace=True)
+        ]
+        n_above = _count_titles(lines, records, separator)
+        names = records[n_above]
+        has_spare = len(names) > 1 and not any(cells[-1] for cells in records[n_above:] if len(cells) == len(names))
+        names = [names[0] or "_c0", *names[1 : len(names) - has_spare]]  # pandas and R leave an index unnamed
+        _check_header(names, file)
+        return cls(separator, names, n_above, has_spare)
 
 
 def read_text_columns(spark: SparkSession, files: list[Location], reader: DataFrameReader) -> DataFrame:
     """Every column as text. An empty cell is null, and nothing else is. Spaces count only within quotes."""
-    first = spark.read.text(files[0].for_reader).where(F.trim("value") != "").first()
-    if first is None:
-        raise InputError(f"{files[0]} is empty. Give a table with a header and at least one row.")
-    unquoted = re.sub(r'"[^"]*"', "", first.value)
-    separator = max(",\t;|", key=unquoted.count)
-    names = [name.strip() for name in next(csv.reader([first.value], delimiter=separator, skipinitialspace=True))]
-    names[0] = names[0] or "_c0"  # an unnamed index, as pandas and R write it
-    _check_header(names, files[0])
-    return reader.csv(
+    head = Head.of(spark, files[0])
+    is_plain = not head.n_above and not head.has_spare
+    if not is_plain and len(files) > 1:
+        raise InputError(
+            f"{files[0]} has a title above its header, or a separator at the end of each line. "
+            "Give such files one at a time, or remove that."
+        )
+    names = head.names + [_UNNAMED] * head.has_spare + [_MALFORMED] * (not is_plain)
+    frame = reader.csv(
         [file.for_reader for file in files],
         StructType([StructField(name, StringType()) for name in names]),
-        sep=separator,
+        sep=head.separator,
         escape='"',
-        header=True,
+        header=is_plain,
         ignoreLeadingWhiteSpace=True,
         ignoreTrailingWhiteSpace=True,
-        mode="FAILFAST",
+        mode="FAILFAST" if is_plain else "PERMISSIVE",
+        columnNameOfCorruptRecord=_MALFORMED,
         multiLine=True,
         unescapedQuoteHandling="RAISE_ERROR",
         enforceSchema=len(files) == 1,  # several files must have the same header
     )
+    if is_plain:
+        return frame
+    if head.n_above:
+        log.info(f"Skipping {head.n_above} line(s) above the header, which starts with {head.names[0]!r}.")
+    is_sound = F.coalesce(*(F.col(name) for name in names[len(head.names) :])).isNull()
+    is_sound &= F.length(F.concat_ws("", quoted(head.names[0]))) >= 0  # Spark refuses to read that column alone
+    is_row = F.monotonically_increasing_id() > head.n_above  # one file that is read whole is one partition
+    kept = F.when(~is_row, False).when(is_sound, True).otherwise(F.raise_error("MALFORMED_CSV_RECORD").cast("boolean"))
+    return frame.where(kept).drop(_MALFORMED, _UNNAMED)
+
+
+def _separator(lines: list[str]) -> str:
+    """The one that Excel's first line names, or that the first line shares with most others, or that they agree on."""
+    if named := re.fullmatch(r'"?sep=(.)"?\W*', lines[0]):
+        return named[1]
+    unquoted = re.sub(r'"[^"]*"', "", "\n".join(lines)).split("\n")
+    counts = {separator: [line.count(separator) for line in unquoted] for separator in _SEPARATORS}
+    usual = {separator: median_low(own[1:] or own) for separator, own in counts.items()}
+    regular = [each for each, own in counts.items() if usual[each] and own[1:].count(usual[each]) >= 0.7 * len(own[1:])]
+    with_first = [separator for separator in regular if counts[separator][0] == usual[separator]]
+    return next(iter(with_first or regular), max(",\t;|", key=lambda separator: counts[separator][0]))
+
+
+def _count_titles(lines: list[str], records: list[list[str]], separator: str) -> int:
+    """A title is prose or fills at most half of the columns, and a header with a name for each comes below it.
+
+    One column of text with separators in it looks much the same, and must not lose its header.
+    """
+    extents = [max((place for place, cell in enumerate(cells, 1) if cell), default=0) for cells in records]
+    may_be_text = max(extents) == 2 or all(f"{separator} " in line for line in lines[1:])
+    if may_be_text and len(records[0]) == 1 and not lines[0].startswith("sep="):
+        return 0
+    for place, (cells, extent) in enumerate(zip(records, extents, strict=True)):
+        is_prose = not may_be_text and len(cells) < max(extents) and f"{separator} " in lines[place]
+        if extent > max(extents) / 2 and not is_prose and not cells[0].startswith("sep="):
+            is_header = all(cells[1:extent]) and not any(re.fullmatch(r"-?[\d.,]+", cell) for cell in cells[:2])
+            return place if is_header else 0
+    return 0
 
 
 def _check_header(names: list[str], file: Location) -> None:
-    if _UNDECODABLE in "".join(names):
+    if UNDECODABLE in "".join(names):
         raise InputError(f"{file} is not UTF-8 text. Save it as UTF-8.")
     if "" in names:
         raise InputError(
-            f"Column {names.index('') + 1} of {file} has no name. The first line must be the header: "
-            "remove any title above it, and name every column."
+            f"Column {names.index('') + 1} of {file} has no name. Name every column in one header line, "
+            "and remove any title above it."
         )
     name, count = Counter(name.lower() for name in names).most_common(1)[0]
     if count > 1:
         raise InputError(f"The header of {file} names {count} columns '{name}'. Give each its own name.")
 
 
-def with_number_types(
-    frame: DataFrame, keep_as_text: Collection[str], measurements: Collection[str], files: list[Location]
-) -> DataFrame:
-    """Text columns that hold only whole numbers as longs, and those that hold only numbers as doubles."""
-    texts = [name for name, kind in frame.dtypes if kind == "string"]
-    batches = SparkPartitions.of(frame.select(*map(quoted, texts)))
-    traits = batches.map(lambda batch: np.array([_traits(batch[name], name in measurements) for name in texts]))
-    typed, is_one_line_each = {}, True
-    for name, (is_empty, is_decoded, is_one_line, is_whole, *is_decimal) in zip(
-        texts, traits.reduce(np.logical_and), strict=True
-    ):
-        if not is_decoded:
-            raise InputError(f"Column '{name}' holds bytes that are not UTF-8. Save the file as UTF-8.")
-        if not is_empty and name not in keep_as_text and (is_whole or any(is_decimal)):
-            typed[name] = F.when(~quoted(name).isin(*_NO_NUMBER), quoted(name)).cast("long" if is_whole else "double")
-        is_one_line_each &= is_one_line
-    if not is_one_line_each:
-        _check_quotes(frame.sparkSession, files)
-    return frame.select(*(typed.get(name, quoted(name)).alias(name) for name in frame.columns))
-
-
-def all_whole(values: pa.Array) -> bool:
-    return _all_match(values, _WHOLE)
-
-
-def _traits(cells: pa.Array, is_measurement: bool) -> list[bool]:
-    values = cells.unique().drop_null()
-    if is_measurement:
-        values = values.filter(pc.invert(pc.is_in(values, pa.array(_NO_NUMBER))))
-    patterns = f"^[^{_UNDECODABLE}]*$", r"^[^\r\n]*$", _WHOLE, *_DECIMAL_STYLES
-    traits = [not len(values), *(_all_match(values, pattern) for pattern in patterns)]
-    return [*traits, is_measurement and _all_match(values, _MEASUREMENT)]
-
-
-def _all_match(values: pa.Array, pattern: str) -> bool:
-    return bool(pc.match_substring_regex(values, pattern).false_count == 0)
-
-
-def _check_quotes(spark: SparkSession, files: list[Location]) -> None:
+def check_quotes(spark: SparkSession, files: list[Location]) -> None:
     """A quote that is never closed takes the rest of its file for one cell, and Spark says nothing."""
     lines = spark.read.text([file.for_reader for file in files])
     quotes = F.sum(F.length("value") - F.length(F.translate("value", '"', "")))

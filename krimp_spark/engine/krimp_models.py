@@ -1,5 +1,7 @@
 """Code table models on disk. Readers of the Parquet folder see the code table."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pyarrow as pa
 
@@ -7,20 +9,34 @@ from krimp_spark.arrays import starts_of
 from krimp_spark.codetable.krimp import Compression
 from krimp_spark.codetable.table import CodeTable
 from krimp_spark.completion.model import Model
-from krimp_spark.engine.files import Location
-from krimp_spark.engine.model_files import VISIBLE, opened_model, read_part, write_about, write_part
+from krimp_spark.engine.model_files import VISIBLE, Folder, opened_model, read_part, write_about, write_part
 from krimp_spark.itemsets.sets import Itemsets
 from krimp_spark.itemsets.vocabulary import Column, Vocabulary
+from krimp_spark.tabular.bins import Bins
+from krimp_spark.tabular.recoding import Pool, Recoding
+from krimp_spark.weighted.network import Network
 
-_ABOUT, _ITEMS, _KNOWN = "_model.json", "_items.parquet", "_known.parquet"
+_ABOUT, _ITEMS, _KNOWN, _NETWORKS = "_model.json", "_items.parquet", "_known.parquet", "_networks.parquet"
 
 
-def save_model(model: Model, folder: Location) -> None:
+class TableModel(NamedTuple):
+    items: Model
+    recoding: Recoding
+
+
+def save_model(whole: TableModel, folder: Folder) -> None:
+    model, recoding = whole
     vocabulary, table = model.vocabulary, model.compression.table
     singles = Itemsets(np.arange(table.n_items + 1), np.arange(table.n_items, dtype=np.int32), table.item_usage)
     elements = Itemsets.concat([table.patterns, singles])
     about = {
         "columns": [column._asdict() for column in vocabulary.columns],
+        "ordered": list(vocabulary.ordered),
+        "bins": {
+            name: {part: values.tolist() for part, values in bins._asdict().items()}
+            for name, bins in recoding.bins.items()
+        },
+        "pools": {name: pool._asdict() for name, pool in recoding.pools.items()},
         "min_support": model.compression.min_support,
         "n_candidates": model.compression.n_candidates,
         "exact": model.compression.exact,
@@ -33,23 +49,41 @@ def save_model(model: Model, folder: Location) -> None:
     write_part(folder / VISIBLE, pa.table(code_table))
     write_part(folder / _ITEMS, pa.table({"column": vocabulary.item_columns, "value": vocabulary.values}))
     write_part(folder / _KNOWN, pa.table({"item_ids": _lists(model.known)}))
+    networks = {name: [getattr(each, name).ravel() for each in model.networks] for name in Network._fields}
+    write_part(folder / _NETWORKS, pa.table(networks, pa.schema([(name, pa.list_(pa.float32())) for name in networks])))
     write_about(folder / _ABOUT, about)
 
 
-def load_model(place: Location) -> Model:
+def load_model(place: Folder) -> TableModel:
     with opened_model(place, _ABOUT, "impute") as (folder, about):
         items, code_table, known = (read_part(folder / name) for name in (_ITEMS, VISIBLE, _KNOWN))
         columns = tuple(Column(**column) for column in about["columns"])
-        vocabulary = Vocabulary(columns, items["column"].to_numpy(), items["value"].combine_chunks())
+        vocabulary = Vocabulary(
+            columns, items["column"].to_numpy(), items["value"].combine_chunks(), tuple(about["ordered"])
+        )
         elements = _sets(code_table)._replace(counts=np.array(code_table["usage"]))
         table = CodeTable(elements.take(elements.lengths > 1), elements.counts[elements.lengths == 1])
         compression = Compression(table, about["min_support"], about["n_candidates"], about["exact"])
-        model = Model(vocabulary, compression, _sets(known))
+        networks = [_network(row, vocabulary) for row in read_part(folder / _NETWORKS).to_pylist()]
+        model = Model(vocabulary, compression, _sets(known), networks)
+        bins = {name: Bins(np.array(own["tops"]), np.array(own["donors"])) for name, own in about["bins"].items()}
+        recoding = Recoding(bins, {name: Pool(**own) for name, own in about["pools"].items()})
         # The kernels trust item numbers.
         numbers = np.append(elements.items, model.known.items)
         if table.n_items != vocabulary.size or not np.all((numbers >= 0) & (numbers < vocabulary.size)):
             raise ValueError("its files do not belong together")
-    return model
+    return TableModel(model, recoding)
+
+
+def _network(stored: dict[str, list[float]], vocabulary: Vocabulary) -> Network:
+    weights, thresholds, votes, biases = (np.array(stored[name], np.float32) for name in Network._fields)
+    n_items, n_patterns = vocabulary.size, len(thresholds)
+    return Network(
+        weights.reshape(n_items + len(vocabulary.columns), n_patterns),
+        thresholds,
+        votes.reshape(n_items, n_patterns),
+        biases.reshape(n_items),
+    )
 
 
 def _lists(sets: Itemsets) -> pa.Array:

@@ -15,6 +15,7 @@ from krimp_spark.errors import InputError
 
 SPARK_SCHEMA_KEY = "org.apache.spark.sql.parquet.row.metadata"
 _BATCH_ROWS, _BATCH_BYTES = 50_000, 32_000_000
+_MEMORY_BYTES = 200_000_000
 _PLAIN = {"bool", "int8", "int16", "int32", "int64", "float", "double", "string", "date32[day]", "timestamp[us]"}
 
 
@@ -23,6 +24,7 @@ class LocalParquet(NamedTuple):
     schema: StructType
     arrow: pa.Schema
     n_rows: int
+    fits_memory: bool
 
     @classmethod
     def of(cls, files: Sequence[Location]) -> "LocalParquet | None":
@@ -40,7 +42,7 @@ class LocalParquet(NamedTuple):
             b"org.apache.spark.legacyDateTime" in each for each in notes
         ):
             return None
-        kinds = list(map(_as_spark_gives, stored.types))
+        kinds = list(map(as_spark_gives, stored.types))
         if any(kind is None for kind in kinds) or len({name.lower() for name in stored.names}) < len(stored):
             return None
         arrow = pa.schema(zip(stored.names, kinds, strict=True))
@@ -50,7 +52,10 @@ class LocalParquet(NamedTuple):
         if noted and _described(StructType.fromJson(json.loads(noted))) != _described(schema):
             return None
         n_rows = sum(footer.num_rows for footer in footers)
-        return cls(paths, schema, arrow, n_rows) if n_rows else None
+        n_bytes = sum(footer.row_group(at).total_byte_size for footer in footers for at in range(footer.num_row_groups))
+        return (
+            cls(paths, schema, arrow, n_rows, n_bytes + 8 * n_rows * len(stored) <= _MEMORY_BYTES) if n_rows else None
+        )
 
     def batches(self, names: Sequence[str], numbering: str | None) -> Iterator[pa.RecordBatch]:
         """The named columns. The one called `numbering` counts the rows from 0."""
@@ -76,16 +81,16 @@ def _scan(path: str, names: list[str]) -> Iterator[pa.RecordBatch]:
         raise InputError(f"{path} is cut short or damaged ({error}). Fetch it again, or leave it out.") from None
 
 
-def _as_spark_gives(kind: pa.DataType) -> pa.DataType | None:
+def as_spark_gives(kind: pa.DataType) -> pa.DataType | None:
     """None for a type that is not plain."""
     if pa.types.is_map(kind):
-        parts = [_as_spark_gives(kind.key_type), _as_spark_gives(kind.item_type)]
+        parts = [as_spark_gives(kind.key_type), as_spark_gives(kind.item_type)]
         return None if any(part is None for part in parts) else pa.map_(*parts)
     if pa.types.is_list(kind) or pa.types.is_large_list(kind):
-        member = _as_spark_gives(kind.value_type)
+        member = as_spark_gives(kind.value_type)
         return None if member is None else pa.list_(member)
     if pa.types.is_dictionary(kind):
-        return _as_spark_gives(kind.value_type)
+        return as_spark_gives(kind.value_type)
     if pa.types.is_timestamp(kind) and kind.unit == "us" and kind.tz:
         return pa.timestamp("us", "UTC")
     return pa.string() if pa.types.is_large_string(kind) else kind if str(kind) in _PLAIN else None

@@ -3,8 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from krimp_spark.engine.files import Location
-from krimp_spark.engine.model_files import VISIBLE, opened_model, read_part, write_about, write_part
+from krimp_spark.engine.model_files import VISIBLE, Folder, opened_model, read_part, write_about, write_part
 from krimp_spark.mcmc.chains import Posterior
 from krimp_spark.mcmc.donors import Donors
 from krimp_spark.mcmc.fields import Field
@@ -19,7 +18,7 @@ _SCALE = [(name, pa.from_numpy_dtype(kind)) for name, kind in Scale.__annotation
 _NUMBERS = pa.list_(pa.float64())
 
 
-def save_model(model: Model, folder: Location) -> None:
+def save_model(model: Model, folder: Folder) -> None:
     layout, posterior = model.layout, model.posterior
     scales = [field._asdict() | scale._asdict() for field, scale in zip(layout.fields, layout.scales, strict=True)]
     write_part(folder / VISIBLE, pa.Table.from_pylist(scales, pa.schema(_FIELD + _SCALE)))
@@ -35,7 +34,7 @@ def save_model(model: Model, folder: Location) -> None:
     write_about(folder / _ABOUT, about)
 
 
-def load_model(place: Location) -> Model:
+def load_model(place: Folder) -> Model:
     with opened_model(place, _ABOUT, "mcmc") as (folder, about):
         rows = read_part(folder / VISIBLE).to_pylist()
         fields = [Field(row.pop("column"), row.pop("key")) for row in rows]

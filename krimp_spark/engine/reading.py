@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from operator import or_
 from typing import NamedTuple
 
@@ -12,9 +12,10 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import IntegralType, LongType, StringType, StructField, StructType
 
 from krimp_spark.engine.columns import quoted, require_columns
-from krimp_spark.engine.delimited import read_text_columns, with_number_types
+from krimp_spark.engine.delimited import read_text_columns
 from krimp_spark.engine.files import Location, distinct_files, refuse_skipped
 from krimp_spark.engine.local_parquet import LocalParquet
+from krimp_spark.engine.number_types import with_number_types
 from krimp_spark.engine.results import read_manifest
 from krimp_spark.engine.table import Table
 from krimp_spark.errors import InputError
@@ -44,23 +45,51 @@ def read_table(
 ) -> Table:
     """`text_columns` stay text in a CSV, like those that the settings call categorical.
 
-    With `measurements`, a CSV's decimals are numbers however they are written, and NA among them is a hole.
+    With `measurements`, a CSV's column is taken for numbers wherever it can be, however few its values.
     """
     with stage("read", "Reading the table"):
         store = _open(spark, source)
         local = LocalParquet.of(store.files) if store.is_flat_parquet and not settings.spark.partitions else None
-        id_column = _id_column(local.schema.names, settings) if local else ""
+        id_column = id_column_of(local.schema.names, settings) if local else ""
 
         def open_frame() -> DataFrame:
             return _prepared(store, source, settings, text_columns, measurements)
 
         if local and (schema := _schema_if_ids_are_sound(local, id_column)):
-            return Table(schema, id_column, open_frame, local, spark.sparkContext.defaultParallelism)
+            return _local_table(spark, local, schema, id_column, open_frame).read_by(settings.table)
         frame = open_frame()
-        return Table.of(frame, _id_column(frame.columns, settings))
+        return Table.of(frame, id_column_of(frame.columns, settings)).read_by(settings.table)
 
 
-def _id_column(names: Sequence[str], settings: Settings) -> str:
+def read_own(folder: Location, id_column: str) -> Table:
+    """A Parquet table that this run wrote, and that so needs no checks."""
+
+    def open_frame() -> DataFrame:
+        return folder.spark.read.parquet(folder.for_reader)
+
+    local = LocalParquet.of(list(folder.files()))
+    return (
+        _local_table(folder.spark, local, local.schema, id_column, open_frame)
+        if local
+        else Table.of(open_frame(), id_column)
+    )
+
+
+def frame_table(frame: DataFrame, settings: Settings) -> Table:
+    """A caller's DataFrame. Without an id column it gains `row_id`, in the order of its partitions."""
+    store = _Store(lambda: frame, "frame", [])
+    prepared = _prepared(store, "The DataFrame", settings, (), False)
+    return Table.of(prepared, id_column_of(prepared.columns, settings)).read_by(settings.table)
+
+
+def _local_table(
+    spark: SparkSession, local: LocalParquet, schema: StructType, id_column: str, open_frame: Callable[[], DataFrame]
+) -> Table:
+    scan = partial(local.batches, numbering=None if id_column in local.schema.names else id_column)
+    return Table(schema, id_column, open_frame, scan, spark.sparkContext.defaultParallelism, local.fits_memory)
+
+
+def id_column_of(names: Sequence[str], settings: Settings) -> str:
     return settings.table.id_column or next((name for name in (ROW_ID, "session_id") if name in names), ROW_ID)
 
 
@@ -86,24 +115,23 @@ def _prepared(
     store: _Store, source: str, settings: Settings, text_columns: Sequence[str], measurements: bool
 ) -> DataFrame:
     frame, kind = store.read(), store.kind
-    id_column = _id_column(frame.columns, settings)
+    id_column = id_column_of(frame.columns, settings)
     numbered_here = id_column == ROW_ID and ROW_ID not in frame.columns
     if numbered_here:
-        frame = _numbered(frame, F.spark_partition_id() if kind == "catalog" else _file_split())
+        frame = _numbered(frame, F.spark_partition_id() if kind in ("catalog", "frame") else _file_split())
     require_columns([id_column], frame.columns, "--id-column")
 
     cores, partitions = frame.sparkSession.sparkContext.defaultParallelism, settings.spark.partitions
-    if partitions or frame.rdd.getNumPartitions() < cores:
+    if partitions or (kind != "frame" and frame.rdd.getNumPartitions() < cores):
         frame = frame.repartition(partitions or cores, quoted(id_column)).persist()
-    elif kind != "parquet":
+    elif kind not in ("parquet", "frame"):  # a caller's frame is the caller's to cache
         frame = frame.persist()
     if kind in ("delimited", "transactions"):
         frame = _without_padding(frame, id_column, numbered_here)
     if frame.isEmpty():
         raise InputError(f"{source} has no rows. Give a table with at least one.")
     if kind == "delimited":
-        lenient = set(frame.columns) - {id_column, *settings.table.ignore} if measurements else ()
-        frame = with_number_types(frame, [*settings.table.categorical, *text_columns], lenient, store.files)
+        frame = with_number_types(frame, store.files, id_column, settings.table, text_columns, measurements)
     if not numbered_here:
         _check_ids(frame, id_column)
     return frame

@@ -35,7 +35,7 @@ def read_manifest(folder: Location) -> dict[str, Any] | None:
     return manifest
 
 
-def check_version(version: int, folder: Location) -> None:
+def check_version(version: int, folder: object) -> None:
     if version > FORMAT_VERSION:
         raise InputError(
             f"{folder} has format version {version}, and this release reads up to {FORMAT_VERSION}. "

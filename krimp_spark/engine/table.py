@@ -1,17 +1,19 @@
 """A table with an id for every row, and its rows as Arrow batches."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
-from pyspark.sql.types import IntegralType, StructType
+from pyspark.sql.pandas.types import to_arrow_type
+from pyspark.sql.types import DataType, IntegralType, StructField, StructType
 
-from krimp_spark.engine.columns import quoted
-from krimp_spark.engine.local_parquet import LocalParquet
+from krimp_spark.engine.columns import quoted, require_columns
 from krimp_spark.engine.spark_partitions import SparkPartitions
 from krimp_spark.engine.thread_partitions import ThreadPartitions
+from krimp_spark.settings import TableSettings
+from krimp_spark.tabular.rules import without_markers
 
 _KEY = "id of the row"
 
@@ -23,20 +25,35 @@ class Table:
     schema: StructType
     id_column: str
     open_frame: Callable[[], DataFrame]  # called only if Spark is needed, because its first job takes seconds
-    local: LocalParquet | None = None
+    scan: Callable[[Sequence[str]], Iterator[pa.RecordBatch]] | None = None  # the named columns, without Spark
     n_threads: int = 1
+    fits_memory: bool = False
+    markers: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    retyped: dict[str, DataType] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "open_frame", cache(self.open_frame))
 
     @classmethod
     def of(cls, frame: DataFrame, id_column: str) -> "Table":
         return cls(frame.schema, id_column, lambda: frame)
 
-    @cached_property
-    def frame(self) -> DataFrame:
-        return self.open_frame()
-
     @property
     def columns(self) -> list[str]:
         return self.schema.names
+
+    def read_by(self, settings: TableSettings) -> "Table":
+        """The same table, with the settings' markers read as nulls."""
+        ruling = [name for condition in settings.applies_when.values() for name in condition]
+        require_columns([*settings.applies_when, *ruling], self.columns, "table.applies_when")
+        for setting in ("categorical", "ignore", "missing_in"):
+            require_columns(getattr(settings, setting), self.columns, f"table.{setting}")
+        names = (name for name in self.columns if name != self.id_column)
+        return replace(self, markers={name: own for name in names if (own := settings.markers(name))})
+
+    def with_types(self, types: dict[str, DataType]) -> "Table":
+        fields = [StructField(each.name, types[each.name]) if each.name in types else each for each in self.schema]
+        return replace(self, schema=StructType(fields), retyped=self.retyped | types)
 
     def batches(self, names: Sequence[str]) -> Source:
         """The named columns, and last the id once more, as a whole number or as text."""
@@ -44,15 +61,22 @@ class Table:
         def on_spark() -> SparkPartitions[pa.RecordBatch]:
             ids, is_whole = quoted(self.id_column), isinstance(self.schema[self.id_column].dataType, IntegralType)
             key = (ids if is_whole else ids.cast("string")).alias(_KEY)
-            return SparkPartitions.of(self.frame.select(*map(quoted, names), key))
+            return SparkPartitions.of(self.open_frame().select(*map(quoted, names), key))
 
-        if not (local := self.local):
-            return on_spark()
-        numbering = None if self.id_column in local.schema.names else self.id_column
-        return ThreadPartitions(
-            lambda: (
-                batch.rename_columns([*names, _KEY]) for batch in local.batches([*names, self.id_column], numbering)
-            ),
-            on_spark,
-            self.n_threads,
+        def here() -> Iterator[pa.RecordBatch]:
+            assert self.scan
+            return (batch.rename_columns([*names, _KEY]) for batch in self.scan([*names, self.id_column]))
+
+        markers, types = (
+            self.markers,
+            {name: to_arrow_type(self.retyped[name]) for name in names if name in self.retyped},
         )
+
+        def prepared(batch: pa.RecordBatch) -> pa.RecordBatch:
+            batch = without_markers(batch, markers)
+            for name, kind in types.items():
+                batch = batch.set_column(batch.schema.get_field_index(name), name, batch[name].cast(kind, safe=False))
+            return batch
+
+        source: Source = ThreadPartitions(here, on_spark, self.n_threads, self.fits_memory) if self.scan else on_spark()
+        return source.map(prepared)

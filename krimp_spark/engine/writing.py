@@ -31,7 +31,7 @@ def write_derived(source: Source, tables: Mapping[str, Derived], folder: Locatio
     """
     if not folder.is_on_driver:
         for name, table in tables.items():
-            _frame(source, table).write.parquet((folder / name).uri)
+            as_frame(source, table).write.parquet((folder / name).uri)
         return
     root, version = str(folder), folder.spark.version
 
@@ -55,7 +55,7 @@ def write_derived(source: Source, tables: Mapping[str, Derived], folder: Locatio
         (folder / name / "_SUCCESS").write(b"")
 
 
-def _frame(source: Source, table: Derived) -> DataFrame:
+def as_frame(source: Source, table: Derived) -> DataFrame:
     made = source.to_spark().stream(lambda batches: (each for batch in batches for each in table.make(batch)))
     return made.to_frame(table.schema)
 

@@ -12,12 +12,14 @@ from krimp_spark.evaluation import baselines
 from krimp_spark.evaluation.grid import HOLE, Grid, Legend
 from krimp_spark.evaluation.network import structural_em
 from krimp_spark.evaluation.task import Answer, Imputer, Task
+from krimp_spark.itemsets.vocabulary import Encoder
 from krimp_spark.mcmc import model as normal
 from krimp_spark.mcmc.fields import by_column, with_numbers
 from krimp_spark.mcmc.filling import Filling
 from krimp_spark.mcmc.survey import Survey
 from krimp_spark.partitions import LocalPartitions
 from krimp_spark.settings import TableSettings
+from krimp_spark.tabular.bins import Bins
 
 
 class Method(NamedTuple):
@@ -32,7 +34,13 @@ class Method(NamedTuple):
 
 def by_code_table(task: Task, method: str) -> Answer:
     legend, settings = task.legend, task.settings
-    settings = settings.model_copy(update={"impute": settings.impute.model_copy(update={"method": method})})
+    own = {
+        "method": method,
+        "imputations": 1,
+        "probabilities": False,
+        "choice": (settings.impute.choice or "balanced") if method == "weighted" else None,
+    }
+    settings = settings.model_copy(update={"impute": settings.impute.model_copy(update=own)})
     rows = legend.rows(task.train.codes, _keys(task, task.train))
     plan = krimp.fit(LocalPartitions([rows]), legend.vocabulary, legend.kinds, settings)
     if task.target is not task.train:
@@ -40,6 +48,37 @@ def by_code_table(task: Task, method: str) -> Answer:
         plan = krimp.reuse(LocalPartitions([rows]), legend.kinds, plan.model, settings)
     codes = np.where((task.target.codes == HOLE) & legend.is_member, 0, task.target.codes)
     return Answer(codes=legend.with_items(codes, plan.completer.fills(rows)))
+
+
+def by_weighted(task: Task) -> Answer:
+    """Plain numbers join the categories as bins, as they do in the impute command."""
+    legend, n_variables = task.legend, len(task.legend.sizes)
+    seen = {at: own[~np.isnan(own)] for at, own in enumerate(task.train.numbers.T) if legend.fields[at].key is None}
+    all_bins = {at: Bins.of(values) for at, values in seen.items() if len(values)}
+
+    def binned(grid: Grid) -> Grid:
+        codes = (
+            np.where(np.isnan(grid.numbers[:, at]), HOLE, bins.places(grid.numbers[:, at]))
+            for at, bins in all_bins.items()
+        )
+        return Grid(np.column_stack([grid.codes, *codes]), grid.numbers[:, :0])
+
+    vocabulary = legend.vocabulary.with_ordered(
+        {legend.fields[at].column: bins.labels for at, bins in all_bins.items()}
+    )
+    if not vocabulary.size:
+        return Answer()
+    train = binned(task.train)
+    target = train if task.target is task.train else binned(task.target)
+    codes = by_code_table(
+        Task(train, target, Legend(Encoder(vocabulary, {}), []), task.settings, task.random), "weighted"
+    ).codes
+    assert codes is not None
+    numbers = baselines.column_means(task)
+    for (at, bins), places in zip(all_bins.items(), codes[:, n_variables:].T, strict=True):
+        holes = np.isnan(task.target.numbers[:, at]) & (places != HOLE)
+        numbers[holes, at] = bins.donated(places[holes], task.random.random(holes.sum()))
+    return Answer(codes[:, :n_variables], numbers if all_bins else None)
 
 
 def by_mcmc(task: Task) -> Answer:
@@ -74,6 +113,7 @@ METHODS = {
         name: Method(partial(by_code_table, method=name), True, False, f"impute --method {name}")
         for name in ("sc", "kc", "km")
     },
+    "weighted": Method(by_weighted, True, True, "impute"),
     "mcmc": Method(by_mcmc, False, True, "mcmc"),
 }
 

@@ -13,11 +13,12 @@ from krimp_spark.errors import InputError, TooLittleData
 from krimp_spark.evaluation.grid import Grid, Legend
 from krimp_spark.evaluation.hiding import Hider
 from krimp_spark.evaluation.methods import METHODS
-from krimp_spark.evaluation.scores import Scorer, Scores
+from krimp_spark.evaluation.scores import CODE_SCORES, NUMBER_SCORES, Scorer, Scores
 from krimp_spark.evaluation.task import Answer, Task
 from krimp_spark.progress import stage
 from krimp_spark.settings import Settings, support_count
 
+SCORES = (*CODE_SCORES, *NUMBER_SCORES, "seconds")
 FOLDS = 10
 LEAST_ROWS = 20
 
@@ -35,6 +36,10 @@ class Trial(NamedTuple):
     method: str
     repeat: int
     scores: Scores  # with `seconds`; averaged over the folds, if any
+
+    @property
+    def row(self) -> tuple[object, ...]:
+        return self.method, self.repeat, *map(self.scores.get, SCORES)
 
 
 class Experiment:
@@ -57,7 +62,11 @@ class Experiment:
                     with stage(name, f"Repeat {repeat}: trying {name}"):
                         found[name, repeat].append(self._scores(name, split, [repeat, fold]))
         trials = [Trial(*key, _averaged(folds)) for key, folds in found.items() if key[0] not in self.failures]
-        return [trial for trial in trials if trial.scores.keys() > {"seconds"}]
+        trials = [trial for trial in trials if trial.scores.keys() > {"seconds"}]
+        if not trials:
+            why = next(iter(self.failures.values()), "None of them fills the kind of column that was hidden.")
+            raise TooLittleData(f"No method gave a score. {why}")
+        return trials
 
     def splits(self, repeat: int) -> Iterator[Split]:
         random = np.random.default_rng([self.settings.seed, repeat])

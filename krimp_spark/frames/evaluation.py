@@ -32,14 +32,15 @@ class Sampled(NamedTuple):
 
 
 def sampled(table: Table, settings: Settings) -> Sampled:
-    frame = table.frame
-    require_columns(settings.evaluate.columns, frame.columns, "--columns")
-    if IMPUTED in frame.columns:
+    require_columns(settings.evaluate.columns, table.columns, "--columns")
+    if IMPUTED in table.columns:
         raise InputError("The table has been imputed, and filled values are no truth to score by. Give it as it was.")
     encoder = possibly_empty_encoding(table, settings.table, MOST_VALUES).encoder
-    categorical = with_companions(frame, encoder.vocabulary.columns)
+    categorical = with_companions(table, encoder.vocabulary.columns)
     others = [name for name in candidates(table, settings)[0] if name not in categorical]
-    width = len(others) + sum(MOST_VALUES if kind.startswith(("array", "map")) else 1 for _, kind in frame.dtypes)
+    width = len(others) + sum(
+        MOST_VALUES if each.dataType.typeName() in ("array", "map") else 1 for each in table.schema
+    )
     times = ["start"] if is_sessions(table.columns) and "start" in table.columns else []
     survey = _survey(
         table,
@@ -58,7 +59,7 @@ def sampled(table: Table, settings: Settings) -> Sampled:
     legend = Legend(encoder, fields[:MAX_FIELDS], few_numbers - set(settings.table.categorical))
     if not legend.sources:
         raise TooLittleData("The table has no categories, sets or numbers to hide.")
-    left_out = [name for name in frame.columns if name not in (*legend.sources, *categorical, table.id_column)]
+    left_out = [name for name in table.columns if name not in (*legend.sources, *categorical, table.id_column)]
     order = pc.sort_indices(survey.sample["start"] if times else survey.sample.columns[-1]).to_numpy()
     return Sampled(legend.grid(survey.sample, survey.keys).take(order), order, legend, survey, left_out)
 

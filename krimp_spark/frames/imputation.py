@@ -1,5 +1,6 @@
-"""Completing a table's categorical and set columns."""
+"""Completing a table's categories, sets and numbers."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -7,75 +8,96 @@ import pyarrow as pa
 from pyspark.sql import types as T
 
 from krimp_spark.arrays import Ints
-from krimp_spark.completion.model import Model, Plan, fit, reuse
+from krimp_spark.completion.model import Plan, fit, reuse
+from krimp_spark.engine.krimp_models import TableModel
 from krimp_spark.engine.table import Source, Table
 from krimp_spark.engine.writing import Derived
 from krimp_spark.errors import InputError
-from krimp_spark.frames.encoding import (
-    IMPUTED,
-    Encoding,
-    encode_batch,
-    encoded,
-    encoding_with,
-    learn_encoding,
-)
-from krimp_spark.itemsets.rows import Rows
-from krimp_spark.partitions import Partitions
-from krimp_spark.progress import stage
+from krimp_spark.frames.encoding import IMPUTATION, IMPUTED, Encoding, encoded, encoding_with, learn_encoding, not_empty
+from krimp_spark.frames.mixed import mixed_encoding
+from krimp_spark.randomness import row_keys
 from krimp_spark.settings import Settings
+from krimp_spark.weighted.filling import Chooser
+
+PROBABILITY = "imputed_probability"
 
 
 class Imputation(NamedTuple):
-    source: Source
-    data: Derived
+    table: Table
     plan: Plan
     encoding: Encoding
-    filled: dict[str, int]  # by column: cells, or set members
+    settings: Settings
+
+    @property
+    def model(self) -> TableModel:
+        return TableModel(self.plan.model, self.encoding.recoding)
+
+    def source(self) -> Source:
+        """`balanced` works within shards that the ids fix. Other choices take rows as they come."""
+        batches, filler, seed = self.table.batches(self.table.columns), self.plan.completer, self.settings.seed
+        if not isinstance(filler, Chooser) or filler.choice != "balanced" or not self.plan.has_work:
+            return batches
+        n_shards = -(-self.plan.survey.n_rows // self.settings.impute.shard_rows)
+
+        def split(batch: pa.RecordBatch) -> Iterator[tuple[int, pa.RecordBatch]]:
+            shards = row_keys(batch, seed) % np.uint64(n_shards)
+            order = np.argsort(shards)
+            present, firsts = np.unique(shards[order], return_index=True)
+            return zip(present.tolist(), map(batch.take, np.split(order, firsts[1:])), strict=True)
+
+        return batches.regroup(split, pa.concat_batches, n_shards).map(lambda shard: shard[1])
+
+    def data(self) -> Derived:
+        """The rows are filled when it is evaluated, alike every time."""
+        translator, fillers = self.encoding.translator(self.settings), self.plan.completers
+        added, with_chances = _added_fields(self.settings), self.settings.impute.probabilities
+
+        def complete(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+            for number, filler in enumerate(fillers, 1):
+                filled, names, chances = translator.completed(batch, filler, with_chances)
+                columns = {IMPUTED: names, PROBABILITY: chances, IMPUTATION: np.full(len(batch), number, np.int32)}
+                own = dict(zip(filled.schema.names[:-1], filled.columns[:-1], strict=True))
+                yield pa.record_batch(own | {field.name: columns[field.name] for field in added})
+
+        return Derived(T.StructType([*self.table.schema, *added]), complete)
 
 
-def impute(table: Table, settings: Settings, model: Model | None = None) -> Imputation:
-    """Fit a model unless one is given. The rows are filled when `data` is evaluated, alike every time."""
-    if IMPUTED in map(str.lower, table.columns):
-        raise InputError(
-            f"The table already has a column '{IMPUTED}'. Give the table as it was before imputing, "
-            "or rename that column."
-        )
+def impute(table: Table, settings: Settings, model: TableModel | None = None) -> Imputation:
+    """Fit a model unless one is given."""
+    for field in _added_fields(settings):
+        if field.name in map(str.lower, table.columns):
+            raise InputError(
+                f"The table already has a column '{field.name}'. Give the table as it was before imputing, "
+                "or rename that column."
+            )
     if model:
-        encoding = encoding_with(model.vocabulary, table.frame, settings.table)
+        table, encoding = encoding_with(model, table, settings.table)
+    elif settings.impute.method == "weighted":
+        encoding = not_empty(mixed_encoding(table, settings))
     else:
         encoding = learn_encoding(table, settings.table, settings.impute.max_values)
-    encoder, seed = encoding.encoder, settings.seed
-    with encoded(table, encoding, seed).cached() as blocks:
+    encoder = encoding.encoder
+    with encoded(table, encoding, settings).cached() as blocks:
         if model:
-            plan = reuse(blocks, encoder.kinds, model, settings)
+            plan = reuse(blocks, encoder.kinds, model.items, settings)
         else:
             plan = fit(blocks, encoder.vocabulary, encoder.kinds, settings)
-        filled = _count_fills(blocks, plan)
-    completer = plan.completer
-
-    def complete(batch: pa.RecordBatch) -> list[pa.RecordBatch]:
-        completed, changed = encoder.fill(batch, completer.fills(encode_batch(batch, encoder, seed)), completer.kinds)
-        return [completed.set_column(completed.num_columns - 1, IMPUTED, changed)]
-
-    schema = T.StructType([*table.schema.fields, T.StructField(IMPUTED, T.ArrayType(T.StringType()))])
-    names = [name for name, _ in encoder.vocabulary.columns]
-    return Imputation(
-        table.batches(table.columns),
-        Derived(schema, complete),
-        plan,
-        encoding,
-        dict(zip(names, filled.tolist(), strict=True)),
-    )
+    return Imputation(table, plan, encoding, settings)
 
 
-def _count_fills(blocks: Partitions[Rows], plan: Plan) -> Ints:
-    """Every cell with options gets a value. How many members come back is known only by filling them."""
-    completer, vocabulary = plan.completer, plan.model.vocabulary
-    kinds, n_columns = completer.kinds, len(vocabulary.columns)
-    filled = (plan.survey.holes * kinds.is_cell * (kinds.options.lengths > 0))[:n_columns]
-    if not plan.survey.gaps.population:
-        return filled
-    with stage("count", "Counting restored members"):
-        fills = blocks.map(lambda rows: completer.fills(rows.take(kinds.with_unknown_members(rows))))
-        restored = fills.map(lambda items: items.item_counts(vocabulary.size)).reduce(np.add)
-    return filled + np.bincount(vocabulary.item_columns, restored * vocabulary.is_member, n_columns).astype(int)
+def count_values(table: Table, names: list[str]) -> Ints:
+    """How many cells, or members of sets, each of the columns holds."""
+
+    def count(cells: pa.Array) -> int:
+        return len(cells.flatten()) if pa.types.is_list(cells.type) else cells.is_null(nan_is_null=True).false_count
+
+    return table.batches(names).map(lambda batch: np.array([count(batch[name]) for name in names])).reduce(np.add)
+
+
+def _added_fields(settings: Settings) -> list[T.StructField]:
+    fields = [T.StructField(IMPUTED, T.ArrayType(T.StringType()))]
+    if settings.impute.probabilities:
+        fields.append(T.StructField(PROBABILITY, T.MapType(T.StringType(), T.DoubleType())))
+    if settings.impute.imputations > 1:
+        fields.append(T.StructField(IMPUTATION, T.IntegerType()))
+    return fields

@@ -8,26 +8,25 @@ import pyarrow as pa
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from krimp_spark.arrays import Floats
+from krimp_spark.arrays import Flags, Floats
 from krimp_spark.engine.columns import require_columns
 from krimp_spark.engine.table import Source, Table
 from krimp_spark.engine.writing import Derived
 from krimp_spark.errors import InputError
-from krimp_spark.frames.encoding import IMPUTED
+from krimp_spark.frames.encoding import IMPUTATION, IMPUTED
 from krimp_spark.frames.sessions import DERIVED_FROM_PAGES, is_sessions
-from krimp_spark.mcmc.fields import hole_names, read_numbers, with_fractions, with_numbers
+from krimp_spark.mcmc.fields import Field, by_column, hole_names, read_numbers, with_fractions, with_numbers
 from krimp_spark.mcmc.filling import Filling, in_pieces
 from krimp_spark.mcmc.model import SAMPLE_ROWS, Model, fit
 from krimp_spark.mcmc.roles import check_numbers
 from krimp_spark.mcmc.survey import Survey
-from krimp_spark.partitions import LocalPartitions
 from krimp_spark.progress import stage
 from krimp_spark.settings import Settings
-
-IMPUTATION = "imputation"
+from krimp_spark.tabular.rules import Condition, may_apply
 
 
 class MultipleImputation(NamedTuple):
+    table: Table
     source: Source
     tables: dict[str, Derived]  # data, mean and median
     model: Model
@@ -55,29 +54,28 @@ def mcmc(table: Table, settings: Settings, model: Model | None = None) -> Multip
         model, roles = fit(batches, survey, settings)
         notes = roles.notes | notes
 
-    fields = model.layout.fields
-    if any(field.key is not None for field in fields):
-        source = LocalPartitions([survey.sample]) if survey.is_whole else batches
-        holes = source.map(lambda batch: np.isnan(read_numbers(batch, fields)).sum(axis=0)).reduce(np.add).tolist()
+    fields, rules = model.layout.fields, settings.table.applies_when
+    # A text file cannot show the type of an empty column.
+    untyped = [name for name, _ in fields if not isinstance(table.schema[name].dataType, T.NumericType | T.MapType)]
+    table = table.with_types(dict.fromkeys(untyped, T.DoubleType()))
+    if rules or any(field.key is not None for field in fields):
+        ruling = [name for condition in rules.values() for name in condition]
+        source = table.batches(list(dict.fromkeys(model.layout.columns + ruling)))
+        holes = source.map(lambda batch: _holes(batch, fields, rules).sum(axis=0)).reduce(np.add).tolist()
     else:
         holes = [survey.n_rows - survey.extents[field.column].n_observed for field in fields]
     filled = {field: count for field, count in zip(fields, holes, strict=True) if count}
 
     tables = _tables(table.schema, model, settings, {field.column for field in filled})
     counts = {str(field): count for field, count in filled.items()}
-    return MultipleImputation(table.batches(table.columns), tables, model, survey, counts, notes)
+    return MultipleImputation(table, table.batches(table.columns), tables, model, survey, counts, notes)
 
 
 def candidates(table: Table, settings: Settings) -> tuple[list[str], dict[str, list[str]]]:
     """The columns that may be numbers or predictors, and why the others may not."""
     named = settings.mcmc.columns
-    for wanted, wanted_by in (
-        (named, "--columns"),
-        (settings.mcmc.bounds, "mcmc.bounds"),
-        (settings.table.categorical, "table.categorical"),
-        (settings.table.ignore, "table.ignore"),
-    ):
-        require_columns(wanted, table.columns, wanted_by)
+    require_columns(named, table.columns, "--columns")
+    require_columns(settings.mcmc.bounds, table.columns, "mcmc.bounds")
     names: list[str] = []
     notes: dict[str, list[str]] = {}
     for name, kind in ((field.name, field.dataType) for field in table.schema):
@@ -104,7 +102,9 @@ def imputed_earlier(table: Table) -> list[str]:
     """The columns that another run has filled, once."""
     if IMPUTED not in table.columns:
         return []
-    names = table.frame.select(F.explode(IMPUTED).alias("name")).where(F.col("name").isin(table.columns)).distinct()
+    names = (
+        table.open_frame().select(F.explode(IMPUTED).alias("name")).where(F.col("name").isin(table.columns)).distinct()
+    )
     return sorted(row.name for row in names.collect())
 
 
@@ -134,25 +134,27 @@ def _check_suits(model: Model, table: Table, settings: Settings) -> None:
             raise InputError(f"Column '{name}' is {kind.simpleString()} here. Give it the type that it had in fitting.")
 
 
+def _holes(batch: pa.RecordBatch, fields: list[Field], rules: dict[str, Condition]) -> Flags:
+    holes = np.isnan(read_numbers(batch, fields))
+    for name, place, _ in by_column(fields):
+        holes[:, place] &= may_apply(batch, rules.get(name, {}), if_unknown=False)[:, None]
+    return holes
+
+
 def _tables(schema: T.StructType, model: Model, settings: Settings, with_holes: Collection[str]) -> dict[str, Derived]:
     fields, seed, imputations = model.layout.fields, settings.seed, range(settings.mcmc.imputations)
-
-    # A text file cannot show the type of an empty column.
-    untyped = [name for name in with_holes if not isinstance(schema[name].dataType, T.NumericType | T.MapType)]
-    schema = T.StructType(
-        [T.StructField(each.name, T.DoubleType()) if each.name in untyped else each for each in schema]
-    )
+    rules = settings.table.applies_when
 
     def versions(
         batch: pa.RecordBatch, of: Callable[[Filling], Iterable[Floats]]
     ) -> Iterator[tuple[int, pa.RecordBatch]]:
-        for piece in in_pieces(with_fractions(batch, untyped), len(fields)):
-            filling = Filling(model, piece, seed)
-            names = hole_names(fields, filling.holes, piece[IMPUTED] if IMPUTED in piece.schema.names else None)
+        for piece in in_pieces(batch, len(fields)):
+            filling, holes = Filling(model, piece, seed), _holes(piece, fields, rules)
+            names = hole_names(fields, holes, piece[IMPUTED] if IMPUTED in piece.schema.names else None)
             kept = [at for at, name in enumerate(piece.schema.names[:-1]) if name != IMPUTED]
             flagged = piece.select(kept).append_column(IMPUTED, names)
             for number, numbers in enumerate(of(filling), 1):
-                yield number, with_numbers(flagged, fields, numbers, filling.holes)
+                yield number, with_numbers(flagged, fields, numbers, holes)
 
     def data(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
         for number, version in versions(batch, lambda filling: map(filling.draw, imputations)):

@@ -34,7 +34,7 @@ class Mined(NamedTuple):
 def closed_itemsets(table: Table, settings: Settings) -> Mined:
     encoding = learn_encoding(table, settings.table, settings.krimp.max_values)
     vocabulary = encoding.encoder.vocabulary
-    blocks = encoded(table, encoding, settings.seed).persisted()
+    blocks = encoded(table, encoding, settings).to_spark().persisted()
     with stage("gather", "Gathering rows"):
         digest = Digest.gather(blocks, settings.krimp.driver_rows, settings.krimp.sample_rows)
     least_support = _least_support(encoding)
@@ -44,7 +44,7 @@ def closed_itemsets(table: Table, settings: Settings) -> Mined:
             f"A column has more than {settings.krimp.max_values:,} values with a support of {min_support}. "
             f"--min-support {least_support} would do, or raise the setting krimp.max_values."
         )
-    groups = _GROUPS_PER_CORE * table.frame.sparkSession.sparkContext.defaultParallelism
+    groups = _GROUPS_PER_CORE * blocks.source.sparkSession.sparkContext.defaultParallelism
     closed = mine_partitions(blocks, vocabulary.size, min_support, settings.krimp, groups)
     assert isinstance(closed, SparkPartitions)
 
@@ -69,9 +69,9 @@ def _least_support(encoding: Encoding) -> int:
 def code_table(table: Table, settings: Settings) -> tuple[Model, Encoding]:
     encoding = learn_encoding(table, settings.table, settings.krimp.max_values)
     vocabulary = encoding.encoder.vocabulary
-    with encoded(table, encoding, settings.seed).cached() as blocks:
+    with encoded(table, encoding, settings).cached() as blocks:
         compression = compress(blocks, vocabulary.size, settings.krimp)
         if not vocabulary.is_member.any():  # no rows to keep for rehearsals, so no pass to find them
-            return Model(vocabulary, compression, Itemsets.of([])), encoding
+            return Model(vocabulary, compression, Itemsets.of([]), []), encoding
         survey = Survey.gather(blocks, encoding.encoder.kinds, vocabulary.size)
     return model_of(vocabulary, encoding.encoder.kinds, compression, survey), encoding

@@ -1,7 +1,7 @@
 """Estimates from a multiple imputation: each imputation's, and then Rubin's rules over them."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import reduce
 from itertools import combinations_with_replacement
 from operator import and_
@@ -16,7 +16,7 @@ from krimp_spark.arrays import Floats
 from krimp_spark.engine.columns import quoted, require_columns
 from krimp_spark.errors import InputError
 from krimp_spark.evaluation.rubin import Pooled, rubins_rules
-from krimp_spark.frames.numbers import IMPUTATION
+from krimp_spark.frames.encoding import IMPUTATION
 from krimp_spark.frames.terms import Term
 from krimp_spark.mcmc.condensed import triangular_factor
 from krimp_spark.settings import PoolSettings
@@ -32,20 +32,6 @@ class Estimate(NamedTuple):
     term: str
     rows: int
     pooled: Pooled | None  # None where some imputation has too few rows for it
-
-
-def pool(
-    data: DataFrame,
-    estimate: Callable[[DataFrame], tuple[float, float]],
-    complete_df: float = np.inf,
-    confidence: float = 0.95,
-) -> Pooled:
-    """Pool any estimate. `estimate` takes one imputation's rows, and gives a value and its squared standard error."""
-    if IMPUTATION not in data.columns:
-        raise InputError(f"Pooling needs a multiple imputation, with its column '{IMPUTATION}'. Make one with mcmc.")
-    numbers = sorted(row[0] for row in data.select(IMPUTATION).distinct().collect())
-    results = [estimate(data.where(F.col(IMPUTATION) == number)) for number in numbers]
-    return rubins_rules([value for value, _ in results], [variance for _, variance in results], complete_df, confidence)
 
 
 class Pooler:

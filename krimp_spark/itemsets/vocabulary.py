@@ -29,9 +29,10 @@ class Vocabulary:
     columns: tuple[Column, ...]
     item_columns: Ints
     values: pa.Array
+    ordered: tuple[str, ...] = ()  # the columns whose values' texts sort in their true order
 
     @classmethod
-    def of(cls, counts: Mapping[Column, Mapping[str, int]]) -> "Vocabulary":
+    def of(cls, counts: Mapping[Column, Mapping[str, int]], ordered: Iterable[str] = ()) -> "Vocabulary":
         """Number the values from frequent to rare, which is the order that the kernels like."""
         items = sorted(
             (-count, position, value)
@@ -39,7 +40,14 @@ class Vocabulary:
             for value, count in values.items()
         )
         item_columns = np.array([position for _, position, _ in items], np.int64)
-        return cls(tuple(counts), item_columns, pa.array([value for *_, value in items], pa.string()))
+        return cls(tuple(counts), item_columns, pa.array([value for *_, value in items], pa.string()), tuple(ordered))
+
+    def with_ordered(self, labels: Mapping[str, list[str]]) -> "Vocabulary":
+        """With further columns, whose items follow all the others."""
+        positions = np.repeat(len(self.columns) + np.arange(len(labels)), list(map(len, labels.values())))
+        values = pa.concat_arrays([self.values, *(pa.array(own, pa.string()) for own in labels.values())])
+        columns = (*self.columns, *(Column(name, False) for name in labels))
+        return Vocabulary(columns, np.append(self.item_columns, positions), values, (*self.ordered, *labels))
 
     @property
     def size(self) -> int:
@@ -55,6 +63,14 @@ class Vocabulary:
 
     def values_of(self, position: int) -> pa.Array:
         return self.values.take(self.items_of(position))
+
+    def runs(self) -> Itemsets:
+        """The items of each ordered column. Unlike those of other sets, they go by value, from low to high."""
+        positions = [at for at, column in enumerate(self.columns) if column.name in self.ordered]
+        runs = Itemsets.of(map(self.items_of, positions))
+        for run, position in enumerate(positions):
+            runs.at(run)[:] = runs.at(run)[pc.sort_indices(self.values_of(position)).to_numpy()]
+        return runs
 
     def labelled(self, sets: Itemsets) -> pa.Array:
         """Each set as a list of `column=value`, or of bare values if all there is is one set column."""
@@ -99,9 +115,9 @@ class Encoder:
                 holes.append(_look_up(batch[column.companion], *self._globs[column]))
         return Rows(_as_sets(observed, len(batch)), _as_sets(holes, len(batch)), keys)
 
-    def fill(self, batch: pa.RecordBatch, fills: Itemsets, kinds: HoleKinds) -> tuple[pa.RecordBatch, pa.Array]:
-        """The batch with the filled items written in, and for each row the names of the changed columns."""
-        owners, changed = fills.owners, []
+    def fill(self, batch: pa.RecordBatch, fills: Itemsets, kinds: HoleKinds) -> tuple[pa.RecordBatch, Flags]:
+        """The batch with the filled items written in, and [row, column]: which cells changed."""
+        owners, changed = fills.owners, np.zeros((len(batch), len(self.vocabulary.columns)), bool)
         for position, column in enumerate(self.vocabulary.columns):
             here = self.vocabulary.item_columns[fills.items] == position
             cells, rows, values = (
@@ -116,12 +132,9 @@ class Encoder:
                 cells = _with_members(cells, rows, values, stays_null=is_null & ~is_filled)
             elif len(rows):
                 cells = pc.replace_with_mask(cells, pa.array(is_filled), values.cast(cells.type))
-            index, rows = batch.schema.get_field_index(column.name), np.flatnonzero(is_filled)
+            index, changed[:, position] = batch.schema.get_field_index(column.name), is_filled
             batch = batch.set_column(index, batch.field(index), cells)
-            changed.append((rows, np.full(len(rows), position)))
-        positions = _as_sets(changed, len(batch))
-        names = pa.array([column.name for column in self.vocabulary.columns])
-        return batch, pa.ListArray.from_arrays(positions.starts, names.take(positions.items))
+        return batch, changed
 
 
 def value_counts(cells: pa.Array) -> tuple[pa.Array, Ints]:

@@ -1,0 +1,76 @@
+"""The encoding of a table of mixed types: numbers become bins, and rare categories a pool."""
+
+import re
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from krimp_spark.engine.table import Table
+from krimp_spark.frames.encoding import NUMERIC, Encoding, encoder_of, possibly_empty_encoding
+from krimp_spark.frames.profiles import FEW_VALUES, Profile
+from krimp_spark.itemsets.vocabulary import Column, Vocabulary
+from krimp_spark.mcmc.fields import as_floats
+from krimp_spark.mcmc.roles import is_too_long
+from krimp_spark.mcmc.survey import Extent, Survey
+from krimp_spark.progress import stage
+from krimp_spark.settings import Settings
+from krimp_spark.tabular.bins import Bins
+from krimp_spark.tabular.recoding import RARE, Pool, Recoding
+
+_SAMPLE_ROWS = 50_000
+_MOST_CATEGORIES, _LEAST_COUNT, _POOL_DONORS = 200, 5, 2_000
+_ID_NAME = re.compile(r"(?:^|[\W_])(?i:id|key|uuid|guid)$|[a-z](?:Id|ID)$")
+
+
+def mixed_encoding(table: Table, settings: Settings) -> Encoding:
+    encoder, profiles, left_out, _ = possibly_empty_encoding(table, settings.table, settings.impute.max_values)
+    counts = {column: dict(profiles[column.name].counts) for column in encoder.vocabulary.columns}
+    numeric = [name for name, why in left_out.items() if why == NUMERIC]
+    varied = [name for name, is_set in counts if not is_set and profiles[name].n_distinct > FEW_VALUES]
+    if not numeric and not varied:
+        return Encoding(encoder, profiles, left_out)
+    with stage("sample", "Sampling numbers and rare values"):
+        survey = Survey.gather(table.batches(numeric + varied), settings.seed, _SAMPLE_ROWS)
+
+    recoding = Recoding({}, {})
+    for name in varied:
+        column = Column(name, False)
+        if _ID_NAME.search(name) and name not in settings.table.categorical:
+            left_out[name] = "an id"
+            del counts[column]
+        elif (pool := _pool(survey.sample[name], profiles[name])).donors:
+            recoding.pools[name], counts[column] = pool, {value: counts[column][value] for value in pool.kept}
+            counts[column][RARE] = profiles[name].n_observed - sum(counts[column].values())
+    for name in numeric:
+        values, extent = as_floats(survey.sample[name]), survey.extents[name]
+        values = values[np.isfinite(values)]
+        if _is_id(name, values, extent):
+            left_out[name] = "an id"
+        elif len(values):
+            del left_out[name]
+            recoding.bins[name] = bins = Bins.of(values)
+            sizes = np.bincount(bins.places(values)) * extent.n_observed // len(values)
+            counts[Column(name, False)] = dict(zip(bins.labels, sizes.tolist(), strict=True))
+        else:
+            left_out[name] = "no observed value to learn from"
+    in_order = {
+        column: counts[column] for column in sorted(counts, key=lambda column: table.columns.index(column.name))
+    }
+    return Encoding(encoder_of(Vocabulary.of(in_order, list(recoding.bins)), profiles), profiles, left_out, recoding)
+
+
+def _pool(cells: pa.Array, profile: Profile) -> Pool:
+    kept = [value for value, count in profile.counts.items() if count >= _LEAST_COUNT][:_MOST_CATEGORIES]
+    texts = cells.drop_null().cast(pa.string())
+    others = texts.filter(pc.invert(pc.is_in(texts, pa.array(kept, pa.string()))))
+    return Pool(kept, sorted(others[:_POOL_DONORS].to_pylist()))
+
+
+def _is_id(name: str, values: np.ndarray, extent: Extent) -> bool:
+    """Whole numbers are ids if named so, or if each occurs once and they are serial, or huge and alike in length."""
+    if not extent.whole or len(values) <= FEW_VALUES:
+        return is_too_long(extent)
+    is_unique = len(np.unique(values)) == len(values)
+    is_serial = extent.high - extent.low < 3 * extent.n_observed or 1e9 <= extent.low >= extent.high / 10
+    return is_too_long(extent) or bool(_ID_NAME.search(name)) or (is_unique and is_serial)

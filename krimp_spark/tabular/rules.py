@@ -1,0 +1,42 @@
+"""What the settings say a cell means: markers that stand for unknown, and nulls that stand for "does not apply"."""
+
+from contextlib import suppress
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from krimp_spark.arrays import Flags
+from krimp_spark.mcmc.fields import is_number
+from krimp_spark.mcmc.layout import places_among
+
+Condition = dict[str, tuple[str, ...]]  # each of these columns must hold one of its values
+
+
+def without_markers(batch: pa.RecordBatch, markers: dict[str, tuple[str, ...]]) -> pa.RecordBatch:
+    for place, (name, cells) in enumerate(zip(batch.schema.names, batch.columns, strict=True)):
+        if name in markers and (pa.types.is_string(cells.type) or is_number(cells.type)):
+            is_marked = pc.is_in(cells, _as_values(markers[name], cells.type))
+            batch = batch.set_column(place, name, pc.if_else(is_marked, None, cells))
+    return batch
+
+
+def may_apply(batch: pa.RecordBatch, condition: Condition, if_unknown: bool) -> Flags:
+    holds = np.ones(len(batch), bool)
+    for name, values in condition.items():
+        cells = batch[name]
+        if is_number(cells.type):
+            matches = np.array(pc.is_in(cells, _as_values(values, cells.type)))
+        else:
+            matches = places_among(cells, list(values)) >= 0
+        holds &= np.where(cells.is_null(nan_is_null=True), if_unknown, matches)
+    return holds
+
+
+def _as_values(texts: tuple[str, ...], kind: pa.DataType) -> pa.Array:
+    """Those of the texts that the type can hold."""
+    values = []
+    for text in texts:
+        with suppress(pa.ArrowInvalid):
+            values.append(pa.scalar(text).cast(kind))
+    return pa.array(values, kind)
