@@ -13,7 +13,7 @@ import pandas as pd
 from grids import read_grid
 from harness import arguments, header, row
 from paper_tables import SUPPORTS
-from peers import mice, missforest
+from peers import fast_mice, mice, missforest
 from scipy.stats import gmean, ks_2samp
 
 from krimp_spark import KrimpImputer
@@ -22,6 +22,7 @@ from krimp_spark.settings import EvaluateSettings
 
 Imputer = Callable[[pd.DataFrame, int], pd.DataFrame]
 PEERS = {"missForest": missforest, "miceforest": mice}
+MIXED_PEERS = {"missForest": missforest, "miceforest": fast_mice}
 
 
 def ours(choice: str) -> Imputer:
@@ -96,11 +97,8 @@ def report_mixed(data: Path, scorer: Path) -> None:
         truth = truth.astype({column: str for column in truth if column not in numbers})
         holes = truth.mask(np.random.default_rng(0).random(truth.shape) < 0.1)
         pairs = np.triu_indices(len(numbers), 1)
-        for label, imputer in ({"impute": ours("balanced")} | PEERS).items():
+        for label, imputer in {"impute": ours("balanced"), **MIXED_PEERS}.items():
             filled, seconds = timed(imputer, holes, 0)
-            if filled is None:
-                row(name, label, *["fails"] * 6)
-                continue
             distance = np.mean([ks_2samp(truth[each], filled[each], method="asymp").statistic for each in numbers])
             errors = (
                 (filled[numbers].corr(method) - truth[numbers].corr(method)).abs().to_numpy()[pairs].mean()

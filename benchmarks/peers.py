@@ -25,9 +25,16 @@ def missforest(holes: pd.DataFrame, seed: int) -> pd.DataFrame:
     return table.assign(**{name: texts[table[name].astype(int)] for name, (_, texts) in values.items()})
 
 
-def mice(holes: pd.DataFrame, seed: int) -> pd.DataFrame:
+def mice(holes: pd.DataFrame, seed: int, strategy: str = "normal") -> pd.DataFrame:
     texts = list(holes.select_dtypes(exclude="number"))
     with warnings.catch_warnings(action="ignore"):
-        kernel = miceforest.ImputationKernel(holes.astype(dict.fromkeys(texts, "category")), random_state=seed)
+        kernel = miceforest.ImputationKernel(
+            holes.astype(dict.fromkeys(texts, "category")), mean_match_strategy=strategy, random_state=seed
+        )
         kernel.mice(ROUNDS, num_threads=os.cpu_count())
         return kernel.complete_data().astype(dict.fromkeys(texts, object))
+
+
+def fast_mice(holes: pd.DataFrame, seed: int) -> pd.DataFrame:
+    """Draws categories from their predicted chances. Matching on them, the default, fails where a value is rare."""
+    return mice(holes, seed, "fast")

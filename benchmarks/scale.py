@@ -40,15 +40,17 @@ def report(job: str, size: int, run: Run) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=500_000, help="the smaller size, in rows and in log lines")
-    smaller = parser.parse_args().rows
+    parser.add_argument("--tables-only", action="store_true")
+    options = parser.parse_args()
     header("Job", "Rows or lines", "Seconds", "Slowest stages", "Driver's Python, MB", "All processes, MB")
-    for size in (smaller, 10 * smaller):
+    for size in (options.rows, 10 * options.rows):
         with tempfile.TemporaryDirectory() as scratch:
             table, log, output = (Path(scratch, name) for name in ("table", "access.log", "out"))
-            with log.open("w") as file:
-                file.writelines(site.logged(site.visits(size * 10 // 44)))  # a visit logs about 4.4 lines
-            run = krimp_spark("sessionise", log, output=output)
-            report("sessionise", run.manifest["counts"]["lines"], run)
+            if not options.tables_only:
+                with log.open("w") as file:
+                    file.writelines(site.logged(site.visits(size * 10 // 44)))  # a visit logs about 4.4 lines
+                run = krimp_spark("sessionise", log, output=output)
+                report("sessionise", run.manifest["counts"]["lines"], run)
 
             write_table(table, size)
             run = krimp_spark("impute", table, output=output)
