@@ -13,7 +13,7 @@ _CAUSES = {
     r"gzip stream \w+ failure|incorrect (header|data) check": _DAMAGED,
     r"is not a Parquet file|CANNOT_READ_FILE_FOOTER": f"is not Parquet, or {_DAMAGED}",
     r"MALFORMED_RECORD_IN_PARSING|MALFORMED_CSV_RECORD": (
-        "has a row with more or fewer cells than its header. The first line must be the header, "
+        "has a row with more or fewer cells than its header. All lines must end alike, "
         "and a cell that holds the separator must be in double quotes"
     ),
     r"CSV header does not conform|Number of column in CSV header": (
