@@ -1,5 +1,6 @@
 """Names for the array types that the algorithms pass around."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -17,3 +18,11 @@ def starts_of(lengths: Ints | Flags) -> Ints:
     starts = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=starts[1:])
     return starts
+
+
+def rows_by_shard(keys: Words, n_shards: int) -> Iterator[tuple[int, Ints]]:
+    """Each shard that the keys fall in, and its rows."""
+    shards = keys % np.uint64(n_shards)
+    order = np.argsort(shards)
+    present, firsts = np.unique(shards[order], return_index=True)
+    return zip(present.tolist(), np.split(order, firsts[1:]), strict=True)

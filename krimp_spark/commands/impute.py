@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from textwrap import shorten
 
 import numpy as np
-import pyarrow as pa
 
 from krimp_spark.commands.outcome import Outcome
 from krimp_spark.commands.reporting import (
@@ -57,11 +56,8 @@ def impute(sources: Sequence[str], folder: Location, settings: Settings) -> Outc
 
 def _text_columns(model: TableModel) -> list[str]:
     """A day's CSV may hold only the numeric ones among a column's codes."""
-    vocabulary, (bins, pools), texts = model.items.vocabulary, model.recoding, []
-    for position, (name, _) in enumerate(vocabulary.columns):
-        values = pa.array(pools[name].kept + pools[name].donors) if name in pools else vocabulary.values_of(position)
-        texts += [name] * (name not in bins and not all_whole(values))
-    return texts
+    columns = enumerate(model.items.vocabulary.columns)
+    return [name for at, (name, _) in columns if name not in model.recoding.bins and not all_whole(model.values_of(at))]
 
 
 def _filled(result: frames.Imputation, written: Location) -> dict[str, int]:

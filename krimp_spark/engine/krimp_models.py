@@ -23,6 +23,12 @@ class TableModel(NamedTuple):
     items: Model
     recoding: Recoding
 
+    def values_of(self, position: int) -> pa.Array:
+        """The texts that a categorical or set column may be filled with, rare ones included."""
+        vocabulary = self.items.vocabulary
+        pool = self.recoding.pools.get(vocabulary.columns[position].name)
+        return pa.array(pool.kept + pool.donors) if pool else vocabulary.values_of(position)
+
 
 def save_model(whole: TableModel, folder: Folder) -> None:
     model, recoding = whole

@@ -79,8 +79,7 @@ def encoding_with(model: TableModel, table: Table, settings: TableSettings) -> t
     for position, (name, is_set) in enumerate(vocabulary.columns):
         if name in settings.ignore:
             raise InputError(f"The model uses column '{name}', which table.ignore names. Fit a model without it.")
-        kind, pool = table.schema[name].dataType, recoding.pools.get(name)
-        values = pa.array(pool.kept + pool.donors) if pool else vocabulary.values_of(position)
+        kind, values = table.schema[name].dataType, model.values_of(position)
         suits = isinstance(kind, T.NumericType) if name in recoding.bins else _can_hold(kind, values)
         if not suits and not is_set and not profiles[name].n_observed:
             types[name] = T.DoubleType() if name in recoding.bins else T.StringType()

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import types as T
 
-from krimp_spark.arrays import Ints
+from krimp_spark.arrays import Ints, rows_by_shard
 from krimp_spark.completion.model import Plan, fit, reuse
 from krimp_spark.engine.krimp_models import TableModel
 from krimp_spark.engine.table import Source, Table
@@ -40,10 +40,7 @@ class Imputation(NamedTuple):
         n_shards = -(-self.plan.survey.n_rows // self.settings.impute.shard_rows)
 
         def split(batch: pa.RecordBatch) -> Iterator[tuple[int, pa.RecordBatch]]:
-            shards = row_keys(batch, seed) % np.uint64(n_shards)
-            order = np.argsort(shards)
-            present, firsts = np.unique(shards[order], return_index=True)
-            return zip(present.tolist(), map(batch.take, np.split(order, firsts[1:])), strict=True)
+            return ((shard, batch.take(own)) for shard, own in rows_by_shard(row_keys(batch, seed), n_shards))
 
         return batches.regroup(split, pa.concat_batches, n_shards).map(lambda shard: shard[1])
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from krimp_spark.arrays import Floats, Ints, Words
+from krimp_spark.arrays import Floats, Ints, Words, rows_by_shard
 from krimp_spark.errors import TooLittleData
 from krimp_spark.mcmc.condensed import Condensed
 from krimp_spark.mcmc.diagnostics import diagnose
@@ -137,9 +137,7 @@ def shards_of(blocks: Partitions[tuple[Floats, Words]], n_shards: int) -> Partit
     """Rows dealt out by their keys, whatever order they came in."""
 
     def split(block: tuple[Floats, Words]) -> Iterator[tuple[int, Floats]]:
-        rows, shards = block[0], (block[1] % np.uint64(n_shards)).astype(np.int64)
-        order = np.argsort(shards)
-        present, firsts = np.unique(shards[order], return_index=True)
-        return zip(present.tolist(), np.split(rows[order], firsts[1:]), strict=True)
+        rows, keys = block
+        return ((shard, rows[own]) for shard, own in rows_by_shard(keys, n_shards))
 
     return blocks.regroup(split, np.concatenate, n_shards)
