@@ -45,13 +45,18 @@ def test_numbers_and_categories_inform_each_other():
     assert filled.spent.describe().tolist() == pytest.approx(truth.spent.describe().tolist(), rel=0.03)
 
 
-def test_a_relation_goes_on_where_most_values_are_lost():
+@pytest.mark.parametrize(("relation", "strength"), [(np.positive, 8), (np.negative, -3), (np.tanh, 1.5)])
+def test_a_relation_goes_on_where_most_values_are_lost(relation, strength, tmp_path):
     random = np.random.default_rng(0)
-    x = random.standard_normal(2000)
-    y, is_lost = x + 0.3 * random.standard_normal(2000), random.random(2000) < 1 / (1 + np.exp(-3 * x))
-    filled = KrimpImputer().fit_transform(pd.DataFrame({"x": x, "y": np.where(is_lost, np.nan, y)})).y[is_lost]
-    assert y[~is_lost].mean() + 1 < filled.mean() < y[is_lost].mean()
-    assert np.corrcoef(filled, x[is_lost])[0, 1] > 0.7
+    x, group = random.standard_normal(2000), random.choice(["a", "b"], 2000)
+    y = relation(x) + 0.5 * (group == "a") + 0.3 * random.standard_normal(2000)
+    is_lost = random.random(2000) < 1 / (1 + np.exp(-strength * x))
+    given = pd.DataFrame({"x": x, "group": group, "y": np.where(is_lost, np.nan, y)})
+    KrimpImputer().fit(given).save(str(tmp_path / "model"))
+    filled = KrimpImputerModel.load(str(tmp_path / "model")).transform(given).y[is_lost]
+    assert filled.mean() == pytest.approx(y[is_lost].mean(), abs=0.1)
+    assert filled.std() == pytest.approx(y[is_lost].std(), rel=0.15)
+    assert np.diff(filled.groupby(group[is_lost]).mean()) == pytest.approx(-0.5, abs=0.2)
 
 
 def test_rows_are_keyed_on_the_index_and_nulls_that_stay_are_reported(caplog):

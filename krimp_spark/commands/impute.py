@@ -72,12 +72,14 @@ def _filled(result: frames.Imputation, written: Location) -> dict[str, int]:
 
 
 def _treatments(result: frames.Imputation) -> dict[str, list[str]]:
-    (bins, pools), vocabulary = result.encoding.recoding, result.plan.model.vocabulary
+    (bins, pools, trends), vocabulary = result.encoding.recoding, result.plan.model.vocabulary
     treatments: dict[str, list[str]] = {}
     for position, (name, is_set) in enumerate(vocabulary.columns):
         if len(vocabulary.items_of(position)):
             kind = "Categories, with the rare ones pooled" if name in pools else "Sets" if is_set else "Categories"
             treatments.setdefault("Numbers, filled from donors" if name in bins else kind, []).append(name)
+    if trends:
+        treatments["Lost mostly at one end, and followed there along a line"] = sorted({each.column for each in trends})
     return treatments
 
 

@@ -14,6 +14,7 @@ from krimp_spark.itemsets.sets import Itemsets
 from krimp_spark.itemsets.vocabulary import Column, Vocabulary
 from krimp_spark.tabular.bins import Bins
 from krimp_spark.tabular.recoding import Pool, Recoding
+from krimp_spark.tabular.trends import Trend
 from krimp_spark.weighted.network import Network
 
 _ABOUT, _ITEMS, _KNOWN, _NETWORKS = "_model.json", "_items.parquet", "_known.parquet", "_networks.parquet"
@@ -43,6 +44,7 @@ def save_model(whole: TableModel, folder: Folder) -> None:
             for name, bins in recoding.bins.items()
         },
         "pools": {name: pool._asdict() for name, pool in recoding.pools.items()},
+        "trends": [trend._asdict() for trend in recoding.trends],
         "min_support": model.compression.min_support,
         "n_candidates": model.compression.n_candidates,
         "exact": model.compression.exact,
@@ -73,7 +75,8 @@ def load_model(place: Folder) -> TableModel:
         networks = [_network(row, vocabulary) for row in read_part(folder / _NETWORKS).to_pylist()]
         model = Model(vocabulary, compression, _sets(known), networks)
         bins = {name: Bins(np.array(own["tops"]), np.array(own["donors"])) for name, own in about["bins"].items()}
-        recoding = Recoding(bins, {name: Pool(**own) for name, own in about["pools"].items()})
+        pools = {name: Pool(**own) for name, own in about["pools"].items()}
+        recoding = Recoding(bins, pools, [Trend(**own) for own in about["trends"]])
         # The kernels trust item numbers.
         numbers = np.append(elements.items, model.known.items)
         if table.n_items != vocabulary.size or not np.all((numbers >= 0) & (numbers < vocabulary.size)):

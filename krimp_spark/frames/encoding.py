@@ -31,7 +31,7 @@ class Encoding(NamedTuple):
     encoder: Encoder
     profiles: dict[str, Profile]
     left_out: dict[str, str]  # column -> why
-    recoding: Recoding = Recoding({}, {})
+    recoding: Recoding = Recoding({}, {}, [])
 
     def translator(self, settings: Settings) -> Translator:
         modelled = [name for name, _ in self.encoder.vocabulary.columns]

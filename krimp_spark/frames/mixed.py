@@ -17,6 +17,7 @@ from krimp_spark.progress import stage
 from krimp_spark.settings import Settings
 from krimp_spark.tabular.bins import Bins
 from krimp_spark.tabular.recoding import RARE, Pool, Recoding
+from krimp_spark.tabular.trends import trends
 
 _SAMPLE_ROWS = 50_000
 _MOST_CATEGORIES, _LEAST_COUNT, _POOL_DONORS = 200, 5, 2_000
@@ -33,7 +34,7 @@ def mixed_encoding(table: Table, settings: Settings) -> Encoding:
     with stage("sample", "Sampling numbers and rare values"):
         survey = Survey.gather(table.batches(numeric + varied), settings.seed, _SAMPLE_ROWS)
 
-    recoding = Recoding({}, {})
+    recoding = Recoding({}, {}, [])
     for name in varied:
         column = Column(name, False)
         if _ID_NAME.search(name) and name not in settings.table.categorical:
@@ -54,6 +55,9 @@ def mixed_encoding(table: Table, settings: Settings) -> Encoding:
             counts[Column(name, False)] = dict(zip(bins.labels, sizes.tolist(), strict=True))
         else:
             left_out[name] = "no observed value to learn from"
+    if len(recoding.bins) > 1:
+        numbers = np.column_stack([as_floats(survey.sample[name]) for name in recoding.bins])
+        recoding.trends.extend(trends(list(recoding.bins), numbers))
     in_order = {
         column: counts[column] for column in sorted(counts, key=lambda column: table.columns.index(column.name))
     }

@@ -9,10 +9,11 @@ from krimp_spark.arrays import Flags, starts_of
 from krimp_spark.completion.model import Filler
 from krimp_spark.itemsets.rows import Rows
 from krimp_spark.itemsets.vocabulary import Encoder
-from krimp_spark.mcmc.fields import Field, hole_names
+from krimp_spark.mcmc.fields import Field, as_floats, hole_names
 from krimp_spark.randomness import derive, row_keys
 from krimp_spark.tabular.recoding import Recoding
 from krimp_spark.tabular.rules import Condition, may_apply
+from krimp_spark.tabular.trends import Trend
 from krimp_spark.weighted.filling import Chooser, Fills
 
 
@@ -48,8 +49,19 @@ class Translator(NamedTuple):
             for name, condition in self.rules.items():
                 changed[name] &= may_apply(result, condition, if_unknown=False)
             result = self.recoding.decoded(batch, filled, changed, donor_keys, typical)
+        for trend in self.recoding.trends:
+            result = self._followed(trend, result, changed[trend.column], filler)
         names = hole_names([Field(name) for name in changed], flags)
         return Completed(result, names, self._chances(fills, flags) if fills and with_chances else None)
+
+    def _followed(self, trend: Trend, batch: pa.RecordBatch, was_filled: Flags, filler: Filler) -> pa.RecordBatch:
+        excess = trend.excess(batch)
+        beyond = was_filled & (excess > 0)
+        if not beyond.any():
+            return batch
+        plain = self._replace(recoding=self.recoding._replace(trends=[]), rules={})
+        refilled = plain.completed(trend.at_edge(batch.filter(beyond), excess[beyond]), filler).batch
+        return trend.carried_on(batch, beyond, as_floats(refilled[trend.column]), excess[beyond])
 
     def _chances(self, fills: Fills, changed: Flags) -> pa.Array:
         vocabulary = self.encoder.vocabulary

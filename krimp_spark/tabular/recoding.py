@@ -11,6 +11,7 @@ from krimp_spark.mcmc.fields import Field, as_floats, with_numbers
 from krimp_spark.randomness import uniforms
 from krimp_spark.tabular.bins import Bins
 from krimp_spark.tabular.rules import Condition, may_apply
+from krimp_spark.tabular.trends import Trend
 
 RARE = "(rare values)"
 _NOT_APPLICABLE = "(does not apply)"  # in no vocabulary, and so neither an item nor a hole
@@ -27,6 +28,7 @@ class Pool(NamedTuple):
 class Recoding(NamedTuple):
     bins: dict[str, Bins]
     pools: dict[str, Pool]
+    trends: list[Trend]
 
     def coded(self, batch: pa.RecordBatch, rules: dict[str, Condition]) -> pa.RecordBatch:
         columns = {}
