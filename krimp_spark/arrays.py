@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 Ints = NDArray[np.integer[Any]]
@@ -18,6 +19,16 @@ def starts_of(lengths: Ints | Flags) -> Ints:
     starts = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=starts[1:])
     return starts
+
+
+def bytes_of(texts: pa.Array) -> tuple[Bytes, Ints]:
+    """The bytes of all texts, and where each starts."""
+    texts = texts.cast(pa.large_binary())
+    _, offsets, values = texts.buffers()
+    starts = np.frombuffer(offsets, np.int64)[texts.offset : texts.offset + len(texts) + 1]
+    data = np.frombuffer(values or b"", np.uint8)[starts[0] : starts[-1]]
+    data.flags.writeable = False  # one type for the kernels, whoever owns the memory
+    return data, starts - starts[0]
 
 
 def rows_by_shard(keys: Words, n_shards: int) -> Iterator[tuple[int, Ints]]:

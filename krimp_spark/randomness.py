@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from krimp_spark.arrays import Bytes, Floats, Ints, Words
+from krimp_spark.arrays import Bytes, Floats, Ints, Words, bytes_of
 from krimp_spark.kernel import kernel, step
 
 
@@ -33,14 +33,16 @@ def derive(keys: Words, counter: int) -> Words:
 
 def row_keys(batch: pa.RecordBatch, seed: int) -> Words:
     """A stream for each row of a batch whose last column is the id. It is alike for 7 and "7"."""
-    texts = batch.columns[-1].cast(pa.large_string())
-    _, starts, content = texts.buffers()
-    starts = np.frombuffer(starts, np.int64, len(texts) + 1, 8 * texts.offset)
-    return derive(_hashes(starts, np.frombuffer(content, np.uint8)), seed)
+    return derive(text_hashes(batch.columns[-1].cast(pa.large_string())), seed)
+
+
+def text_hashes(texts: pa.Array) -> Words:
+    """That of the empty text is 0."""
+    return _hashes(*bytes_of(texts))
 
 
 @kernel
-def _hashes(starts: Ints, content: Bytes) -> Words:
+def _hashes(content: Bytes, starts: Ints) -> Words:
     hashes = np.zeros(len(starts) - 1, np.uint64)
     for row in range(len(hashes)):
         for place in range(starts[row], starts[row + 1]):

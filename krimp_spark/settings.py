@@ -5,7 +5,9 @@ import re
 from collections.abc import Iterator
 from datetime import datetime
 from fractions import Fraction
+from ipaddress import ip_network
 from typing import Annotated, Literal, Self
+from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import (
     AfterValidator,
@@ -24,6 +26,14 @@ ASSET_EXTENSIONS = tuple(
     png jpg jpeg gif svg webp avif ico bmp xbm tif tiff cur woff woff2 ttf otf eot
     mp3 wav au ogg m4a mp4 m4s m3u8 webm mpg mpeg mov avi flv""".split()  # noqa: SIM905
 )
+PRIVATE_NETWORKS = ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "127.0.0.0/8", "::1/128", "fc00::/7")
+
+
+def _as_time(value: object) -> datetime:
+    try:
+        return datetime.fromisoformat(str(value))
+    except ValueError:
+        raise ValueError("write a day or a time, such as 2024-05-01 or 2024-05-01T06:00+02:00") from None
 
 
 def _count_or_percent(value: object) -> str:
@@ -49,6 +59,10 @@ _COMMAS = BeforeValidator(lambda value: re.split(r"\s*,\s*", value) if isinstanc
 Names = Annotated[tuple[str, ...], _COMMAS, AfterValidator(lambda names: tuple(dict.fromkeys(names)))]
 Texts = Annotated[tuple[str, ...], BeforeValidator(_as_texts)]
 Support = Annotated[str, BeforeValidator(_count_or_percent)]
+Time = Annotated[datetime, BeforeValidator(_as_time)]
+LogField = Literal[
+    "time", "address", "forwarded_for", "cookies", "host", "request", "method", "path", "status", "referrer", "agent"
+]
 Method = Literal[
     "random",
     "mode",
@@ -87,8 +101,8 @@ class Gap(Section):
     def _is_sound(self) -> Self:
         if self.end <= self.start:
             raise ValueError("a gap must end after it starts")
-        if not all(path.startswith(("/", "*")) for path in self.paths):
-            raise ValueError('each path must start with "/" or "*", as in "/shop/*"')
+        if not all(re.match(r"[/*]|(localhost|[a-z0-9-]+\.[a-z0-9.-]+)/", path) for path in self.paths):
+            raise ValueError('each path must start with "/", "*" or a host, as in "/shop/*" or "shop.example/*"')
         return self
 
     @property
@@ -97,10 +111,20 @@ class Gap(Section):
 
 
 class LogSettings(Section):
-    format: Literal["auto", "common", "combined"] = "auto"
+    format: Annotated[Texts, Field(min_length=1)] = ("auto",)
+    fields: dict[LogField, str] = {}
+    time_zone: str | None = None
+    since: Time | None = None
+    until: Time | None = None
+    visitor: str = "address+agent"
+    trusted_proxies: Texts = PRIVATE_NETWORKS
     idle_minutes: PositiveInt = 30
     max_session_hours: PositiveInt = 12
+    max_views_per_minute: PositiveInt = 60
     site_hosts: tuple[str, ...] = ()
+    main_host: str | None = None
+    page_templates: tuple[str, ...] = ()
+    collapse_ids: bool = True
     asset_extensions: tuple[str, ...] = ASSET_EXTENSIONS
     ignore_paths: tuple[str, ...] = ("/robots.txt",)
 
@@ -110,6 +134,35 @@ class LogSettings(Section):
         if any(re.search(r"/|:\d+$", host) for host in hosts):
             raise ValueError('give bare host names, such as "example.com"')
         return hosts
+
+    @field_validator("time_zone")
+    @classmethod
+    def _is_a_zone(cls, name: str) -> str:
+        if name not in available_timezones():
+            raise ValueError('give a zone by its name, such as "UTC" or "Europe/Oslo"')
+        return name
+
+    @field_validator("visitor")
+    @classmethod
+    def _is_a_key(cls, key: str) -> str:
+        if not re.fullmatch(r"address(\+agent)?|user|(cookie|field):\S+", key):
+            raise ValueError('give "address+agent", "address", "user", "cookie:NAME" or "field:NAME"')
+        return key
+
+    @field_validator("trusted_proxies")
+    @classmethod
+    def _are_networks(cls, networks: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(str(ip_network(network, strict=False)) for network in networks)
+
+    @model_validator(mode="after")
+    def _window_is_ordered(self) -> Self:
+        if self.since and self.until and self.seconds(self.since) >= self.seconds(self.until):
+            raise ValueError("--until must be later than --from")
+        return self
+
+    def seconds(self, time: datetime) -> float:
+        """Since 1970 UTC. A time without an offset is in `time_zone`, or else in UTC."""
+        return time.replace(tzinfo=time.tzinfo or ZoneInfo(self.time_zone or "UTC")).timestamp()
 
 
 class TableSettings(Section):

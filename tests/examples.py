@@ -7,8 +7,10 @@ import pyarrow as pa
 
 from krimp_spark.itemsets.rows import Rows
 from krimp_spark.itemsets.sets import Itemsets
+from krimp_spark.logs.views import Reading, sift
 from krimp_spark.partitions import LocalPartitions
 from krimp_spark.randomness import derive
+from krimp_spark.settings import LogSettings
 
 FIREFOX = "Mozilla/5.0 (Windows NT 10.0; Win64; x64; rv:125.0) Gecko/20100101 Firefox/125.0"
 IPHONE = (
@@ -21,6 +23,14 @@ GOOGLEBOT = "Mozilla/5.0 (compatible; Googlebot/2.1; +http://www.google.com/bot.
 def line(path="/", time="10:00:00 +0000", address="192.0.2.1", agent=FIREFOX, referrer="-", method="GET", status=200):
     common = f'{address} - - [01/May/2024:{time}] "{method} {path} HTTP/1.1" {status} 512'
     return common + ("\n" if agent is None else f' "{referrer}" "{agent}"\n')
+
+
+def as_lines(lines):
+    return pa.array([text.encode() if isinstance(text, str) else text for text in lines])
+
+
+def sifted(*lines, directive="", **settings):
+    return sift(as_lines(lines), Reading(LogSettings(**settings), directive))
 
 
 def patterned_rows(seed, n_rows, n_items, width):

@@ -1,3 +1,4 @@
+import bz2
 import gzip
 import lzma
 from datetime import UTC, datetime
@@ -18,8 +19,8 @@ LOG = [
     line("/a", "11:20:01 +0000", referrer="https://shop.example/c"),
     line("/a", "10:00:00 +0000", agent=IPHONE),
     line("/a", "09:00:00 +0000", agent=GOOGLEBOT),
-    line("/old", "10:00:00 +0000", address="192.0.2.2", agent=None),
-    line("/old", "10:00:00 +0000", address="192.0.2.3", agent=None),
+    line("/old", "10:00:00 +0000", address="192.0.2.2", agent="-"),
+    line("/old", "10:00:00 +0000", address="192.0.2.3", agent="-"),
 ]
 
 
@@ -34,7 +35,10 @@ def test_a_log_becomes_sessions_and_every_line_is_counted(cli, spark, tmp_path):
     def at(*time):
         return datetime(2024, 5, 1, *time, tzinfo=UTC)
 
-    firefox, old = ("desktop", "Firefox", "Windows"), (at(10), at(10), 1, ["/old"], {"/old": None}, *[None] * 4, False)
+    firefox, old = (
+        ("desktop", "Firefox", "Windows"),
+        (at(10), at(10), 1, ["/old"], {"/old": None}, *["none"] * 4, False),
+    )
     expected = [
         (
             at(10),
@@ -93,11 +97,17 @@ GZIPPED = gzip.compress("".join(site.logged(site.visits(300))).encode())
     [
         ("a.log", b"", "no log lines"),
         ("a.log", b"\n\n", "no log lines"),
-        ("a.csv", b"name,age\nx,1\n", "a.csv is not an access log"),
+        ("a.csv", b"name,age\nx,1\n", "a.csv is in no known format"),
         ("a.log.gz", GZIPPED[: len(GZIPPED) // 2], "a.log.gz is cut short"),
         ("a.log.gz", GZIPPED[:-4], "a.log.gz is cut short"),
         ("a.log", GZIPPED, "does not end in .gz"),
         ("a.log.xz", lzma.compress(line().encode()), "xz"),
+        ("a.log.zst", b"\x28\xb5\x2f\xfd", "zstd"),
+        ("a.tar.gz", GZIPPED, "Unpack it"),
+        ("a.log", bz2.compress(line().encode()), "does not end in .bz2"),
+        ("a.log", b"#Fields: date time c-ip\n2024-05-01 10:00:00 192.0.2.1", "no field for a request"),
+        ("a.log", b'{"time": "2024-05-01 10:00:00", "ip": "192.0.2.1", "path": "/"}', "--time-zone"),
+        ("a.log", b'{"when": 1}', "[logs.fields]"),
         ("a.log", line().encode("utf-16"), "UTF-16"),
         ("_a.log", line().encode(), "Rename it"),
     ],
@@ -112,7 +122,7 @@ def test_a_file_whose_only_line_is_half_written_stops_nothing(cli, tmp_path):
     (tmp_path / "a.log.1").write_text(line())
     (tmp_path / "a.log").write_text(line()[:30])
     assert cli.succeeds("sessionise", tmp_path / "a.log*").manifest["counts"]["rejected"] == 1
-    assert "is not an access log" in cli.fails("sessionise", tmp_path / "a.log")
+    assert "Line 1: no readable time" in cli.fails("sessionise", tmp_path / "a.log")
 
 
 def test_a_missing_path_and_an_empty_folder_are_refused(cli, tmp_path):

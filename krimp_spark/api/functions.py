@@ -9,20 +9,21 @@ import pandas as pd
 from pyspark.sql import DataFrame, SparkSession
 
 from krimp_spark.api.common import Frame, opened, settings_of
-from krimp_spark.commands.sessionise import checked_sessions
 from krimp_spark.errors import InputError
 from krimp_spark.evaluation.rubin import Pooled, rubins_rules
 from krimp_spark.evaluation.trials import SCORES, Experiment
-from krimp_spark.frames import patterns
+from krimp_spark.frames import patterns, sessions
 from krimp_spark.frames.encoding import IMPUTATION
 from krimp_spark.frames.evaluation import sampled
+from krimp_spark.frames.parsing import parse_logs
 
 Given = Mapping[str, Any] | None
 
 
 def sessionise(spark: SparkSession, *logs: str | PathLike[str], settings: Given = None) -> DataFrame:
     """One row a session, from files, folders or globs. The parsed lines stay in Spark's cache."""
-    return checked_sessions(spark, list(map(str, logs)), settings_of(settings, {})).sessions
+    own = settings_of(settings, {})
+    return sessions.published(sessions.sessionise(parse_logs(spark, list(map(str, logs)), own.logs), own).everything)
 
 
 def closed_itemsets(table: DataFrame, min_support: int | str | None = None, settings: Given = None) -> DataFrame:

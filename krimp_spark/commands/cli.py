@@ -38,7 +38,18 @@ _COMMON = [
 ]
 _LOGS = [
     click.argument("sources", metavar="LOG...", nargs=-1, required=True),
-    _setting("--format", "logs__format", "auto, common or combined.  [default: auto]", metavar="NAME"),
+    _repeatable(
+        "--format",
+        "logs__format",
+        "The text of an Apache LogFormat or an nginx log_format, or one of auto, combined, common, vhost, alb, elb, "
+        "cloudfront, w3c, caddy, traefik, json and parquet. Repeat it to mix formats.  [default: auto]",
+        "NAME|STRING",
+    ),
+    _setting(
+        "--from", "logs__since", "Give only the sessions that start at or after this day or time.", metavar="TIME"
+    ),
+    _setting("--until", "logs__until", "Give only those that start before this one.", metavar="TIME"),
+    _setting("--time-zone", "logs__time_zone", "Of any time without an offset, as in Europe/Oslo.", metavar="ZONE"),
 ]
 _TABLE = [
     _one("TABLE"),
@@ -109,8 +120,8 @@ _POOL = [
 def main() -> None:
     """Fill what big web logs and tables have lost, so that counts made on them come out right.
 
-    LOG is a file, a folder or a glob, plain or gzipped. TABLE is Parquet, CSV, TSV, a .dat file of
-    transactions, a catalog table, or the output folder of sessionise.
+    LOG is a file, a folder or a glob, plain or gzipped, or events in Parquet or a catalog table. TABLE is
+    Parquet, CSV, TSV, a .dat file of transactions, a catalog table, or the output folder of sessionise.
     """
 
 

@@ -1,99 +1,143 @@
 """`sessionise`: logs in; sessions and rejected lines out."""
 
-from collections.abc import Sequence
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from textwrap import shorten
 from typing import Any
-from urllib.parse import unquote
 
-from pyspark.sql import Observation, SparkSession
+from pyspark.sql import Observation
 from pyspark.sql import functions as F
 
 from krimp_spark.commands.outcome import Outcome
-from krimp_spark.engine.files import Location, matching
-from krimp_spark.engine.log_files import read_lines, why_unreadable
-from krimp_spark.errors import InputError
+from krimp_spark.engine.files import Location
 from krimp_spark.frames import sessions as frames
-from krimp_spark.logs.referrers import holds_address
+from krimp_spark.frames.parsing import Parsed, parse_logs
+from krimp_spark.frames.robots import IMPUTED_ROBOT
+from krimp_spark.logs import window
+from krimp_spark.logs.hosts import holds_address
+from krimp_spark.logs.sessions import TOO_FAST
+from krimp_spark.logs.views import OUTSIDE, ROBOT
 from krimp_spark.progress import stage
-from krimp_spark.settings import Settings
+from krimp_spark.settings import Gap, Settings
+
+_FATES = OUTSIDE, ROBOT, TOO_FAST, IMPUTED_ROBOT
+_LEAST_VIEWS_TO_JUDGE = 50
 
 
 def sessionise(sources: Sequence[str], folder: Location, settings: Settings) -> Outcome:
-    result = checked_sessions(folder.spark, sources, settings)
-    tally, n_lines = result.census.tally, result.census.lines.total()
-    written = Observation()
-    figures = {
-        "sessions": F.count("*"),
-        "in_gaps": F.count_if(F.size("pages_unknown") > 0),
-        "without_agent": F.count_if(F.col("device").isNull()),
-    }
+    with stage("parse", "Parsing the logs"):
+        parsed = parse_logs(folder.spark, sources, settings.logs)
+    result = frames.sessionise(parsed, settings)
     with stage("sessions", "Building sessions"):
-        sessions = result.sessions.observe(written, *(figure.alias(name) for name, figure in figures.items()))
-        sessions.write.parquet((folder / "sessions").uri)
-        rejects = result.rejects if result.census.rejected.total() else result.rejects.limit(0)
-        rejects.write.parquet((folder / "rejects").uri)
-
-    counts = {
-        "lines": n_lines,
-        "kept": tally.kept,
-        "filtered": tally.filtered.total(),
-        "rejected": result.census.rejected.total(),
-        **written.get,
-        "filtered_by_reason": dict(sorted((+tally.filtered).items())),
+        counts = _written(parsed, result, folder)
+    with stage("outages", "Looking for outages"):
+        outages = frames.undeclared_outages(parsed, result.site, settings.gaps)
+    metrics = {
+        "site_hosts": [host for host in result.site.hosts if not holds_address(host)],
+        "main_host": result.site.main_host,
+        "outages": [gap.model_dump(mode="json") for gap in outages],
     }
-    site_hosts = [host for host in result.site_hosts if not holds_address(host)]
-    return Outcome(_summary(counts), _notes(counts, result, settings), counts, {"site_hosts": site_hosts})
+    notes = [*_input_notes(parsed, settings), *_session_notes(counts, result, settings), *_outage_notes(outages)]
+    return Outcome(_summary(counts), notes, counts, metrics)
 
 
-def checked_sessions(spark: SparkSession, sources: Sequence[str], settings: Settings) -> frames.Sessionised:
-    lines = read_lines(spark, matching(spark, sources))
-    no_lines = InputError(f"There are no log lines in {', '.join(sources)}. Give a log that is not empty.")
-    if lines.isEmpty():
-        raise no_lines
-    result = frames.sessionise(lines, settings.logs, settings.gaps)
-    if not result.census.not_blank.total():
-        raise no_lines
-    _refuse_other_files(spark, result, settings.logs.format)
-    return result
+def _written(parsed: Parsed, result: frames.Sessionised, folder: Location) -> dict[str, Any]:
+    """Write the tables, and count on the way what only whole sessions can show."""
+    tally, files = parsed.census.tally, parsed.census.outline()[1].values()
+    is_kept, observation = F.col("fate").isNull(), Observation()
+    figures = {
+        "sessions": F.count_if(is_kept),
+        "in_gaps": F.count_if(is_kept & (F.size("pages_unknown") > 0)),
+        "without_agent": F.count_if(is_kept & F.col("device").isNull()),
+        "cut": F.count_if(is_kept & F.col("was_cut")),
+        "robots_by_rate": F.count_if(F.col("fate") == TOO_FAST),
+        "robots_imputed": F.count_if(F.col("fate") == IMPUTED_ROBOT),
+    } | {fate: F.sum(F.when(F.col("fate") == fate, F.col("page_views"))) for fate in _FATES}
+    observed = result.everything.observe(observation, *(figure.alias(name) for name, figure in figures.items()))
+    frames.published(observed).write.parquet((folder / "sessions").uri)
+    seen = dict(observation.get)
+    dropped = Counter({fate: seen.pop(fate) or 0 for fate in _FATES})
 
-
-def _refuse_other_files(spark: SparkSession, result: frames.Sessionised, format: str) -> None:
-    """Refuse a file in which most lines are rejected. Beside real logs, one line may just be half written."""
-    census = result.census
-    for url, n_rejected in sorted(census.rejected.items()):
-        if 2 * n_rejected <= census.not_blank[url]:
-            continue
-        file = Location.reported(spark, url)
-        if cause := why_unreadable(file):
-            raise InputError(cause)
-        if n_rejected > 1 or census.rejected.total() == census.not_blank.total():
-            first = result.rejects.where(F.col("file") == unquote(url)).orderBy("line").take(1)[0]
-            raise InputError(
-                f"{file} is not an access log in {'common or combined' if format == 'auto' else format} format: "
-                f"{n_rejected:,} of its {census.not_blank[url]:,} lines do not match "
-                f"(line {first.line}: {first.reason}). Leave it out of the input."
-            )
+    n_rejected = sum(file.n_rejected for file in files)
+    (parsed.rejects() if n_rejected else parsed.rejects().limit(0)).write.parquet((folder / "rejects").uri)
+    if seen["robots_imputed"]:
+        frames.published(result.everything, IMPUTED_ROBOT).write.parquet((folder / "robots").uri)
+    return {
+        "lines": sum(file.n_lines for file in files),
+        "kept": tally.kept - dropped.total(),
+        "filtered": tally.filtered.total() + dropped.total(),
+        "rejected": n_rejected,
+        **seen,
+        "filtered_by_reason": dict(sorted((tally.filtered + dropped).items())),
+        "files": len(files),
+        "files_outside_window": parsed.logs.n_unread_files,
+    }
 
 
 def _summary(counts: dict[str, Any]) -> list[str]:
     reasons = ", ".join(f"{count:,} {reason}" for reason, count in counts["filtered_by_reason"].items())
     in_gaps = f", {counts['in_gaps']:,} of them in a declared gap" if counts["in_gaps"] else ""
+    details = {
+        "files_outside_window": "Left {:,} files unread, which lie outside the window.",
+        "cut": "{:,} sessions are parts of activity that outlasted logs.max_session_hours.",
+        "robots_by_rate": "Left out {:,} sessions that were faster than logs.max_views_per_minute.",
+        "robots_imputed": "Left out {:,} sessions without agents that behave like robots'. They are in robots/.",
+    }
     return [
         f"Read {counts['lines']:,} lines: {counts['kept']:,} kept, {counts['filtered']:,} filtered"
         f"{f' ({reasons})' if reasons else ''}, {counts['rejected']:,} rejected.",
         f"Built {counts['sessions']:,} sessions{in_gaps}.",
+        *(text.format(counts[name]) for name, text in details.items() if counts[name]),
     ]
 
 
-def _notes(counts: dict[str, Any], result: frames.Sessionised, settings: Settings) -> list[str]:
-    notes, tally = [], result.census.tally
-    if counts["without_agent"]:
-        notes.append(
-            f"{counts['without_agent']:,} sessions come from lines with no agent or referrer field. Their device, "
-            "browser, os and referrer are unknown, and robots among them could not be filtered."
+def _input_notes(parsed: Parsed, settings: Settings) -> Iterator[str]:
+    tally = parsed.census.tally
+    for why in sorted(set(parsed.skipped.values())):
+        names = ", ".join(file.rpartition("/")[2] for file, own in parsed.skipped.items() if own == why)
+        yield f"Passed over ({why}): {shorten(names, 300)}."
+    busiest = max(tally.busiest.values(), default=0)
+    if busiest > max(tally.kept / 2, _LEAST_VIEWS_TO_JUDGE):
+        yield (
+            f"One address is behind {busiest / tally.kept:.0%} of the page views. If it is a proxy, its visitors are "
+            "merged: log X-Forwarded-For and put the proxy in logs.trusted_proxies, or set logs.visitor."
         )
-    if counts["sessions"] > counts["without_agent"] and not result.site_hosts:
-        notes.append("No asset request has a referrer, so no referrer is known as internal. Set logs.site_hosts.")
-    for gap in settings.gaps:
-        if gap.end.timestamp() <= tally.first_time or gap.start.timestamp() > tally.last_time:
-            notes.append(f"The gap that starts at {gap.start.isoformat()} lies outside these logs.")
-    return notes
+    if parsed.is_mixed:
+        yield "Only some lines have agents, so in all of them visitors are told apart without the agent."
+    logged = tally.logged.hull(parsed.logs.unread)
+    for gap in settings.gaps if window.wanted(settings.logs) == window.ALWAYS else ():
+        if gap.end.timestamp() <= logged.start or gap.start.timestamp() > logged.end:
+            yield f"The gap that starts at {gap.start.isoformat()} lies outside these logs."
+
+
+def _session_notes(counts: dict[str, Any], result: frames.Sessionised, settings: Settings) -> Iterator[str]:
+    if counts["without_agent"]:
+        robots = (
+            f" Robots among them could not be filtered: {result.why_robots_stay}." if result.why_robots_stay else ""
+        )
+        yield f"{counts['without_agent']:,} sessions have no agent, so no device, browser or os.{robots}"
+    if counts["sessions"] > counts["without_agent"] and not result.site.hosts:
+        yield "No asset request has a referrer, so no referrer is known as internal. Set logs.site_hosts."
+    elif window.wanted(settings.logs) != window.ALWAYS and result.site.hosts and not settings.logs.site_hosts:
+        yield "The site's hosts were inferred from this window. Set logs.site_hosts and main_host to keep days alike."
+
+
+def _outage_notes(outages: list[Gap]) -> Iterator[str]:
+    tables = (
+        f"\n[[gaps]]\nstart = {gap.start:%Y-%m-%dT%H:%M:%SZ}\nend = {gap.end:%Y-%m-%dT%H:%M:%SZ}\n"
+        f"paths = {_toml_texts(gap.paths)}\n"
+        for gap in outages
+    )
+    if outages:
+        yield (
+            "Parts of the site fell silent while the rest went on. Nothing was filled there. If they were served "
+            f"but not logged, put this in your settings:\n{''.join(tables)}"
+        )
+
+
+def _toml_texts(texts: Sequence[str]) -> str:
+    """A path may hold characters that a terminal would obey."""
+    return "".join(
+        each if each.isprintable() else f"\\U{ord(each):08x}" for each in json.dumps(texts, ensure_ascii=False)
+    )

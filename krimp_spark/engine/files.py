@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Any
@@ -97,6 +97,26 @@ class Location:
         finally:
             stream.close()
 
+    @property
+    def is_compressed(self) -> bool:
+        return self._codec is not None
+
+    def status(self) -> tuple[int, float]:
+        """Its size, and when it last changed, in seconds since 1970."""
+        status = self._system.getFileStatus(self._path)
+        return status.getLen(), status.getModificationTime() / 1000
+
+    def excerpts(self, offsets: Sequence[int], size: int) -> list[bytes]:
+        """Of what it holds once unpacked. A compressed file can only be read from its start."""
+        stream = self._system.open(self._path)
+        try:
+            if self._codec:
+                stream = self._codec.createInputStream(stream)
+                return [bytes(stream.readNBytes(size))]
+            return [bytes(stream.seek(offset) or stream.readNBytes(size)) for offset in offsets]
+        finally:
+            stream.close()
+
     def write(self, content: bytes) -> None:
         stream = self._system.create(self._path, False)
         try:
@@ -123,6 +143,10 @@ class Location:
         return _hadoop_path(self.spark)(self.uri)
 
     @cached_property
+    def _codec(self) -> Any:
+        return _codecs(self.spark).getCodec(self._path)
+
+    @cached_property
     def _system(self) -> Any:
         system = self._path.getFileSystem(self.spark._jsc.hadoopConfiguration())
         # Locally, skip the layer that keeps checksum files and refuses a file edited by hand.
@@ -132,6 +156,12 @@ class Location:
 @cache
 def _hadoop_path(spark: SparkSession) -> Any:
     return getattr(spark._jvm, "org.apache.hadoop.fs.Path")
+
+
+@cache
+def _codecs(spark: SparkSession) -> Any:
+    factory = getattr(spark._jvm, "org.apache.hadoop.io.compress.CompressionCodecFactory")
+    return factory(spark._jsc.hadoopConfiguration())
 
 
 def matching(spark: SparkSession, paths: Iterable[str]) -> list[Location]:

@@ -1,36 +1,100 @@
-"""Log files as a DataFrame of lines."""
+"""Log files, and tables of events, as runs of lines."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from itertools import pairwise
+from typing import NamedTuple
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from krimp_spark.engine.files import Location, distinct_files, refuse_skipped
+from krimp_spark.engine.events import event_lines
+from krimp_spark.engine.files import Location, distinct_files, matching, refuse_skipped
+from krimp_spark.engine.log_windows import files_within
+from krimp_spark.engine.reading import is_catalog_table
+from krimp_spark.engine.spark_partitions import Batches, SparkPartitions
+from krimp_spark.engine.text_lines import text_lines
+from krimp_spark.errors import InputError
+from krimp_spark.logs import window
+from krimp_spark.logs.census import Split
+from krimp_spark.settings import LogSettings
 
 _UNREADABLE = {
     b"\x1f\x8b": "is gzipped, but its name does not end in .gz. Rename it",
+    b"BZh": "is compressed with bzip2, but its name does not end in .bz2. Rename it",
     b"\xfd7zXZ": "is compressed with xz, which Spark cannot read. Unpack it, or gzip it",
     b"\x28\xb5\x2f\xfd": "is compressed with zstd. Unpack it, or gzip it",
+    b"\x04\x22\x4d\x18": "is compressed with lz4, in frames that Spark cannot read. Unpack it, or gzip it",
+    b"7z\xbc\xaf": "is a 7z archive, which Spark cannot read. Unpack it",
     b"PK\x03\x04": "is a zip archive, which Spark cannot read. Unpack it",
+    b"PAR1": "is Parquet, but its name does not end in .parquet. Pass --format parquet",
     b"\xff\xfe": "is UTF-16. Save it as UTF-8",
     b"\xfe\xff": "is UTF-16. Save it as UTF-8",
 }
+_NEVER_READ = (
+    ".xz",
+    ".lzma",
+    ".zst",
+    ".lz4",
+    ".br",
+    ".z",
+    ".7z",
+    ".zip",
+    ".rar",
+    ".tar",
+    ".tgz",
+    ".tar.gz",
+    ".tar.bz2",
+)
 
 
-def read_lines(spark: SparkSession, sources: Sequence[Location]) -> DataFrame:
-    """Each line as bytes, with its file, the offset of its split, and a position that counts up in a split."""
-    files = distinct_files(sources)
+class Logs(NamedTuple):
+    runs: SparkPartitions[tuple[Split, pa.Array]]
+    unread: window.Span  # of what was passed over for lying outside the window
+    n_unread_files: int
+    tables: list[str]  # the names of those splits' files that are rows of events
+
+
+def open_logs(spark: SparkSession, sources: Sequence[str], settings: LogSettings) -> Logs:
+    tables = {source: spark.table(source) for source in sources if is_catalog_table(spark, source)}
+    files = distinct_files(matching(spark, [source for source in sources if source not in tables]))
     refuse_skipped(files)
-    lines = spark.read.option("ignoreCorruptFiles", False).text([file.for_reader for file in files])
-    return lines.select(
-        F.col("_metadata.file_path").alias("file"),
-        F.col("_metadata.file_block_start").alias("split"),
-        F.monotonically_increasing_id().alias("position"),
-        F.col("value").cast("binary").alias("line"),
-    )
+    for file in files:
+        if file.name.lower().endswith(_NEVER_READ):
+            raise InputError(why_unreadable(file) or f"{file} is packed in a way that Spark cannot read. Unpack it.")
+    parquet = [file for file in files if file.name.endswith(".parquet") or settings.format == ("parquet",)]
+    if parquet:
+        tables[str(parquet[0].parent)] = spark.read.parquet(*(file.for_reader for file in parquet), mergeSchema=True)
+    texts = sorted(set(files) - set(parquet), key=str)
+    chosen, unread = files_within(texts, settings)
+    frames = [text_lines(spark, chosen)] if chosen else []
+    for name, table in tables.items():
+        lines, logged = event_lines(table, name, settings)
+        frames.append(
+            lines.select(F.lit(name).alias("file"), F.spark_partition_id().cast("long").alias("split"), "line")
+        )
+        unread = unread.hull(logged)
+    if not frames or (lines := reduce(DataFrame.union, frames)).isEmpty():
+        raise no_lines(sources)
+    return Logs(SparkPartitions.of(lines).stream(_runs), unread, len(texts) - len(chosen), list(tables))
+
+
+def no_lines(sources: Sequence[str]) -> InputError:
+    return InputError(f"There are no log lines in {', '.join(sources)}. Give a log that is not empty.")
 
 
 def why_unreadable(file: Location) -> str | None:
-    """The cause and the remedy, if a file's first bytes show that Spark read it as junk."""
-    head = b"" if file.name.endswith(".gz") else file.read(8)
+    """The cause and the remedy, if a file's first bytes show that Spark reads it as junk."""
+    head = b"" if file.name.endswith((".gz", ".bz2")) else file.read(8)
     return next((f"{file} {cause}." for magic, cause in _UNREADABLE.items() if head.startswith(magic)), None)
+
+
+def _runs(batches: Batches) -> Iterator[tuple[Split, pa.Array]]:
+    for batch in filter(len, batches):
+        files, splits = batch["file"], batch["split"].to_numpy()
+        changes = np.array(pc.not_equal(files[1:], files[:-1]), bool) | (splits[1:] != splits[:-1])
+        for first, end in pairwise([0, *(np.flatnonzero(changes) + 1).tolist(), len(batch)]):
+            yield (files[first].as_py(), int(splits[first])), batch["line"][first:end]

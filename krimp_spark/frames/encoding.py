@@ -14,9 +14,9 @@ from krimp_spark.engine.table import Table
 from krimp_spark.engine.thread_partitions import ThreadPartitions
 from krimp_spark.errors import InputError
 from krimp_spark.frames.profiles import FEW_VALUES, Profile, profiles_of
-from krimp_spark.frames.sessions import DERIVED_FROM_PAGES, is_sessions
 from krimp_spark.itemsets.rows import Rows
 from krimp_spark.itemsets.vocabulary import Column, Encoder, Vocabulary
+from krimp_spark.logs.sessions import DERIVED_FROM_PAGES, is_sessions
 from krimp_spark.settings import Settings, TableSettings
 from krimp_spark.tabular.completing import Translator
 from krimp_spark.tabular.recoding import Recoding

@@ -12,7 +12,7 @@ from krimp_spark.errors import InputError, TooLittleData
 from krimp_spark.evaluation.grid import Grid, Legend
 from krimp_spark.frames.encoding import IMPUTED, possibly_empty_encoding, with_companions
 from krimp_spark.frames.numbers import candidates
-from krimp_spark.frames.sessions import is_sessions
+from krimp_spark.logs.sessions import is_sessions
 from krimp_spark.mcmc.fields import is_number, is_number_map
 from krimp_spark.mcmc.roles import MAX_FIELDS, check_numbers, fields_of, is_too_long
 from krimp_spark.mcmc.survey import Survey

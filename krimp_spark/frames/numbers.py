@@ -14,7 +14,7 @@ from krimp_spark.engine.table import Source, Table
 from krimp_spark.engine.writing import Derived
 from krimp_spark.errors import InputError
 from krimp_spark.frames.encoding import IMPUTATION, IMPUTED
-from krimp_spark.frames.sessions import DERIVED_FROM_PAGES, is_sessions
+from krimp_spark.logs.sessions import DERIVED_FROM_PAGES, is_sessions
 from krimp_spark.mcmc.fields import Field, by_column, hole_names, read_numbers, with_fractions, with_numbers
 from krimp_spark.mcmc.filling import Filling, in_pieces
 from krimp_spark.mcmc.model import SAMPLE_ROWS, Model, fit

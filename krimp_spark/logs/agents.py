@@ -3,11 +3,12 @@
 import re
 from functools import lru_cache
 from typing import NamedTuple
+from urllib.parse import unquote
 
 import crawleruseragents
 import ua_parser
 
-NONE = "none"
+NONE, SEPARATOR = "none", "\t"
 IPV4 = re.compile(r"(?<!\d)\d{1,3}([.-]\d{1,3}){3}(?!\d)")
 _LONGEST_AGENT = 512  # bytes; real ones are shorter, and the libraries' time grows with the length
 _MOBILE_SYSTEMS = {"Android", "iOS", "BlackBerry OS", "Windows Phone", "Symbian OS", "KaiOS", "Firefox OS"}
@@ -20,11 +21,22 @@ class Agent(NamedTuple):
     os: str
     is_robot: bool
 
+    @property
+    def traits(self) -> str:
+        """As one text, which keeps rows narrow."""
+        return SEPARATOR.join(self[:3])
+
 
 @lru_cache(maxsize=100_000)
-def classify(field: bytes) -> Agent:
-    text = field[:_LONGEST_AGENT].decode(errors="replace").strip()
-    if text in ("", "-"):
+def spelt_out(field: bytes) -> str:
+    """Alike in all formats. IIS writes a space as +, and CloudFront as %20 or %2520."""
+    text = field[:_LONGEST_AGENT].decode(errors="replace")
+    return " ".join((text if " " in text else unquote(unquote(text))).replace("+", " ").split()) or "-"
+
+
+@lru_cache(maxsize=100_000)
+def classify(text: str) -> Agent:
+    if text == "-":
         return Agent(NONE, NONE, NONE, False)
     parsed = ua_parser.parse(text).with_defaults()
     is_robot = parsed.device.family == "Spider" or crawleruseragents.is_crawler(text)

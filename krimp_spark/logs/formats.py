@@ -1,63 +1,155 @@
-"""Log formats, declared as nginx `log_format` text and compiled to tables for the one parser."""
+"""The formats that are recognised unasked. A line is read in the first one that it fits."""
 
-import re
-import string
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from krimp_spark.arrays import Bytes, Flags, Ints, starts_of
-
-_COMMON = '$remote_addr $remote_ident $remote_user [$time_local] "$request" $status $body_bytes_sent'
-FORMATS = {"combined": _COMMON + ' "$http_referer" "$http_user_agent"', "common": _COMMON}
-
-_ANYTHING = bytes(range(256))
-_VISIBLE = bytes(range(33, 256))
+from krimp_spark.logs import variables as v
+from krimp_spark.logs.templates import Template, from_nginx, from_user, from_w3c
 
 
-class Field(NamedTuple):
-    title: str
-    alphabet: bytes
+class Keys(NamedTuple):
+    """A format of JSON lines: for each part, the keys that may hold it, best first. A dot leads into an object."""
+
+    by_role: Mapping[int, list[str]]
+    users: tuple[str, ...] = ()  # the keys of the user's name
+
+    def with_visitor(self, setting: str) -> dict[int, list[str]]:
+        return {v.VISITOR: list(self.users) if setting == "user" else v.visitor_names(setting), **self.by_role}
 
 
-# The alphabets keep a line with one more leading field, such as a virtual host, from being misread.
-FIELDS = {
-    "remote_addr": Field("client address", _VISIBLE.translate(None, b',"')),
-    "remote_ident": Field("identity", _VISIBLE.translate(None, b'.:"')),
-    "remote_user": Field("user", _ANYTHING),
-    "time_local": Field("time", (string.ascii_letters + string.digits + "/:+- ").encode()),
-    "request": Field("request", _ANYTHING),
-    "status": Field("status", string.digits.encode()),
-    "body_bytes_sent": Field("size", (string.digits + "-").encode()),
-    "http_referer": Field("referrer", _ANYTHING),
-    "http_user_agent": Field("user agent", _ANYTHING),
+Format = Template | Keys
+
+# The names by which `logs.fields` maps keys and columns.
+ROLES = {
+    "time": v.TIME,
+    "address": v.ADDRESS,
+    "forwarded_for": v.FORWARDED,
+    "cookies": v.COOKIES,
+    "host": v.HOST,
+    "request": v.REQUEST,
+    "method": v.METHOD,
+    "path": v.PATH,
+    "status": v.STATUS,
+    "referrer": v.REFERRER,
+    "agent": v.AGENT,
 }
-ADDRESS, _, _, TIME, REQUEST, STATUS, _, REFERRER, AGENT = range(len(FIELDS))
 
 
-class Grammar(NamedTuple):
-    """Formats as runs of steps. A step reads one field, up to the literal text that follows it."""
-
-    first_step: Ints  # [format]
-    allows_more_quotes: Flags  # [format]: whether fields appended to its lines may be quoted
-    field: Ints  # [step]
-    is_quoted: Flags  # [step]
-    literal_starts: Ints  # [step]
-    literals: Bytes
-    alphabets: Flags  # [field, byte]
+def _combined(start: str) -> Template:
+    """nginx's stock configuration appends forwarded-for."""
+    required = from_nginx(f'{_common_text(start)} "$http_referer" "$http_user_agent"').steps
+    optional = from_nginx(' "$http_x_forwarded_for"').steps
+    return Template(required + optional, len(optional))
 
 
-def grammar(names: Sequence[str]) -> Grammar:
-    formats = [re.findall(r"\$(\w+)([^$]*)", FORMATS[name]) for name in names]
-    steps = [step for steps in formats for step in steps]
-    return Grammar(
-        starts_of(np.array([len(steps) for steps in formats])),
-        # A quote after a common line starts a referrer or an agent, which must not be ignored.
-        np.array(["$http_user_agent" in FORMATS[name] for name in names]),
-        np.array([list(FIELDS).index(field) for field, _ in steps]),
-        np.array([literal.startswith('"') for _, literal in steps]),
-        starts_of(np.array([len(literal) for _, literal in steps])),
-        np.array(list("".join(literal for _, literal in steps).encode()), np.uint8),
-        np.array([np.isin(np.arange(256), list(field.alphabet)) for field in FIELDS.values()]),
+def _common(start: str) -> Template:
+    # A quote after a common line starts a referrer or an agent, which must not be ignored.
+    return from_nginx(_common_text(start))._replace(ends_in_quotes=False)
+
+
+def _common_text(start: str) -> str:
+    return f'{start} $remote_user [$time_local] "$request" $status $body_bytes_sent'
+
+
+def _balancer(start: str) -> Template:
+    fields = (
+        "$time_iso8601 $balancer $remote_addr $target $request_time $target_time $response_time "
+        '$status $target_status $received_bytes $bytes_sent "$request" "$http_user_agent"'
     )
+    return from_nginx(start + fields)._replace(has_ports=True, has_urls=True)
+
+
+def _keys(users: str = "", **by_name: str) -> Keys:
+    roles = ROLES | {"headers": v.HEADERS}
+    return Keys({roles[name]: keys.split() for name, keys in by_name.items()}, tuple(users.split()))
+
+
+_PLAIN = "$remote_addr $remote_ident"
+_LONGER_STARTS = (
+    "$host $remote_addr -",
+    "$http_x_forwarded_for $remote_addr -",
+    "$host $http_x_forwarded_for $remote_addr -",
+)
+_CLOUDFRONT = (
+    "date time x-edge-location sc-bytes c-ip cs-method cs(Host) cs-uri-stem sc-status cs(Referer) cs(User-Agent) "
+    "cs-uri-query cs(Cookie) x-edge-result-type x-edge-request-id x-host-header cs-protocol"
+)
+USUAL_KEYS = _keys(
+    time="time_iso8601 @timestamp timestamp time_local msec ts time datetime date event_time",
+    address="remote_addr client_ip remote_ip ip ip_address client address",
+    forwarded_for="http_x_forwarded_for x_forwarded_for forwarded_for xff",
+    cookies="http_cookie cookies cookie",
+    host="http_host host vhost server_name",
+    request="request",
+    method="request_method method",
+    path="request_uri uri path url page",
+    status="status status_code response_status",
+    referrer="http_referer http_referrer referer referrer",
+    agent="http_user_agent user_agent useragent agent",
+    users="remote_user user user_id",
+)
+
+# Rows of events reach the parser as JSON under these keys, with this in place of a directive.
+EVENTS = "\nevents"
+EVENT_KEYS = Keys({role: [f"part {role}"] for role in range(v.TIME, v.HEADERS)})
+
+FORMATS: dict[str, list[Format]] = {
+    "combined": [_combined(_PLAIN)],
+    "common": [_common(_PLAIN)],
+    "vhost": [declare(start) for start in _LONGER_STARTS for declare in (_combined, _common)],
+    "alb": [_balancer("$type ")],
+    "elb": [_balancer("")],
+    "cloudfront": [from_w3c(_CLOUDFRONT, "\t")],
+    "w3c": [],  # each file declares its own
+    "caddy": [
+        _keys(
+            time="ts",
+            address="request.client_ip request.remote_ip request.remote_addr",
+            forwarded_for="request.headers.X-Forwarded-For",
+            cookies="request.headers.Cookie",
+            host="request.host",
+            method="request.method",
+            path="request.uri",
+            status="status",
+            referrer="request.headers.Referer",
+            agent="request.headers.User-Agent",
+            headers="request.headers",
+            users="user_id",
+        )
+    ],
+    "traefik": [
+        _keys(
+            time="StartUTC StartLocal",
+            address="ClientHost",
+            forwarded_for="request_X-Forwarded-For",
+            cookies="request_Cookie",
+            host="RequestHost",
+            method="RequestMethod",
+            path="RequestPath",
+            status="DownstreamStatus",
+            referrer="request_Referer",
+            agent="request_User-Agent",
+            headers="request_User-Agent request_Referer",
+            users="ClientUsername",
+        )
+    ],
+    "json": [USUAL_KEYS],
+    "parquet": [],
+}
+
+
+def chosen(given: tuple[str, ...], fields: Mapping[str, str], directive: str) -> list[Format]:
+    """`given` holds names and users' own texts. `directive` is the W3C `#Fields` in force, if any."""
+    if directive == EVENTS:
+        return [EVENT_KEYS]
+    formats: list[Format] = [from_w3c(directive, separator) for separator in " \t"] if directive else []
+    formats += [mapped(fields)] if fields else []
+    for text in given:
+        names = list(FORMATS) if text == "auto" else [text]
+        formats += [each for name in names for each in (FORMATS[name] if name in FORMATS else [from_user(name)])]
+    return formats
+
+
+def mapped(fields: Mapping[Any, str]) -> Keys:
+    """The usual keys, but for those that the user names."""
+    return USUAL_KEYS._replace(by_role={**USUAL_KEYS.by_role, **{ROLES[name]: [key] for name, key in fields.items()}})

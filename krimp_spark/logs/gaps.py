@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from krimp_spark.arrays import Flags, Ints, starts_of
+from krimp_spark.logs.window import Span
 from krimp_spark.settings import Gap
 
 
@@ -21,8 +22,8 @@ def unknown_pages(starts: Ints, ends: Ints, gaps: Sequence[Gap]) -> pa.Array:
     return pa.ListArray.from_arrays(starts_of(is_unknown.sum(axis=1)), globs)
 
 
-def censored(starts: Ints, ends: Ints, gaps: Sequence[Gap], logged: tuple[float, float], idle: int) -> Flags:
+def censored(starts: Ints, ends: Ints, gaps: Sequence[Gap], logged: Span, idle: int) -> Flags:
     """Which sessions come within the idle time of a stretch when nothing was logged, so may be cut short."""
-    silences = [(-np.inf, logged[0]), (logged[1], np.inf)]
+    silences = [(-np.inf, logged.start), (logged.end, np.inf)]
     silences += [(gap.start.timestamp(), gap.end.timestamp()) for gap in gaps if gap.whole_site]
     return np.logical_or.reduce([(starts - idle < until) & (ends + idle > since) for since, until in silences])

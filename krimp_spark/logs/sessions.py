@@ -1,6 +1,6 @@
 """Page views, sorted by visitor and time, to one row a session."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,15 +8,35 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from krimp_spark.arrays import Flags, Ints, starts_of
+from krimp_spark.logs import window
+from krimp_spark.logs.agents import SEPARATOR
 from krimp_spark.logs.gaps import censored, unknown_pages
-from krimp_spark.settings import Gap
+from krimp_spark.logs.views import ASSET, OUTSIDE, ROBOT, ROBOTS_TXT, ROBOTS_VIEW
+from krimp_spark.settings import Gap, LogSettings
+
+# Computed from the requested pages, so a gap distorts them.
+DERIVED_FROM_PAGES = ("start", "end", "page_views", "entry_page", "exit_page", "dwell", "censored")
+TOO_FAST = "robot by its rate"
+_RATE_MINUTES = 5
+_CLUE_SECONDS = 60  # how long before and after a session a request for an asset or robots.txt is part of it
 
 
 class SessionRules(NamedTuple):
     idle: int  # seconds
     longest: int  # seconds
+    most_views: int  # within _RATE_MINUTES
     gaps: tuple[Gap, ...]
-    logged: tuple[float, float]  # the times of the first and the last line
+    logged: window.Span  # the times of the first and the last line
+    wanted: window.Span
+
+    @classmethod
+    def of(cls, settings: LogSettings, gaps: tuple[Gap, ...], logged: window.Span) -> "SessionRules":
+        idle, longest = 60 * settings.idle_minutes, 3600 * settings.max_session_hours
+        return cls(idle, longest, _RATE_MINUTES * settings.max_views_per_minute, gaps, logged, window.wanted(settings))
+
+
+def is_sessions(columns: Sequence[str]) -> bool:
+    return {"pages", "pages_unknown", "entry_page"} <= set(columns)
 
 
 def sessions_of(batches: Iterable[pa.RecordBatch], rules: SessionRules) -> Iterator[pa.RecordBatch]:
@@ -26,24 +46,31 @@ def sessions_of(batches: Iterable[pa.RecordBatch], rules: SessionRules) -> Itera
         with_previous = pa.concat_batches([waiting[-1][-1:] if waiting else batch[:1], batch])
         breaks = np.flatnonzero(_starts_activity(with_previous, rules.idle)[1:])
         if len(breaks):
-            yield _summarise(pa.concat_batches([*waiting, batch[: breaks[-1]]]), rules)
+            yield from _summarised(pa.concat_batches([*waiting, batch[: breaks[-1]]]), rules)
             waiting, batch = [], batch[breaks[-1] :]
         waiting.append(batch)
     if waiting:
-        yield _summarise(pa.concat_batches(waiting), rules)
+        yield from _summarised(pa.concat_batches(waiting), rules)
+
+
+def _seconds(views: pa.RecordBatch) -> Ints:
+    return views["time"].to_numpy() // 1000
 
 
 def _starts_activity(views: pa.RecordBatch, idle: int) -> Flags:
-    visitors, times = views["visitor"].to_numpy(), views["time"].to_numpy()
-    return np.append(True, (visitors[1:] != visitors[:-1]) | (np.diff(times) > idle))
+    visitors = views["visitor"].to_numpy()
+    return np.append(True, (visitors[1:] != visitors[:-1]) | (np.diff(_seconds(views)) > idle))
 
 
-def _starts_session(views: pa.RecordBatch, rules: SessionRules) -> Flags:
-    """Activity that outlasts the longest session is cut at multiples of that length since 1970 UTC."""
-    times, starts = views["time"].to_numpy(), _starts_activity(views, rules.idle)
+def _starts_session(views: pa.RecordBatch, rules: SessionRules) -> tuple[Flags, Flags]:
+    """Activity that outlasts the longest session is cut at multiples of that length since 1970 UTC.
+
+    Also gives which views belong to such activity.
+    """
+    times, starts = _seconds(views), _starts_activity(views, rules.idle)
     firsts, lasts = _bounds(starts)
     too_long = np.repeat(times[lasts] - times[firsts] > rules.longest, lasts - firsts + 1)
-    return starts | (too_long & np.append(False, np.diff(times // rules.longest) > 0))
+    return starts | (too_long & np.append(False, np.diff(times // rules.longest) > 0)), too_long
 
 
 def _bounds(starts: Flags) -> tuple[Ints, Ints]:
@@ -51,12 +78,25 @@ def _bounds(starts: Flags) -> tuple[Ints, Ints]:
     return firsts, np.append(firsts[1:], len(starts)) - 1
 
 
-def _summarise(views: pa.RecordBatch, rules: SessionRules) -> pa.RecordBatch:
-    starts = _starts_session(views, rules)
-    firsts, lasts = _bounds(starts)
-    times = views["time"].to_numpy()
-    pages, dwell = _pages_and_dwell(views["page"], times, np.cumsum(starts) - 1, lasts)
-    return pa.record_batch(
+def _summarised(rows: pa.RecordBatch, rules: SessionRules) -> Iterator[pa.RecordBatch]:
+    """Every session is given. One that is to be filtered has the reason as its `fate`."""
+    is_view = rows["kind"].to_numpy() <= ROBOTS_VIEW
+    views = rows if is_view.all() else rows.filter(is_view)
+    if not len(views):
+        return
+    starts, too_long = _starts_session(views, rules)
+    (firsts, lasts), sessions, times = _bounds(starts), np.cumsum(starts) - 1, _seconds(views)
+    pages, dwell = _pages_and_dwell(views["page"], times, sessions, lasts)
+    fates = {
+        OUTSIDE: ~rules.wanted.holds(times[firsts]),
+        ROBOT: views["kind"].to_numpy()[firsts] == ROBOTS_VIEW,
+        TOO_FAST: _is_too_fast(times, sessions, rules.most_views),
+    }
+    first_with_agent = np.minimum.reduceat(
+        np.where(views["traits"].is_valid(), np.arange(len(views)), lasts[sessions]), firsts
+    )
+    traits = pc.split_pattern(views["traits"].take(first_with_agent), SEPARATOR)
+    yield pa.record_batch(
         {
             "start": times[firsts],
             "end": times[lasts],
@@ -66,10 +106,31 @@ def _summarise(views: pa.RecordBatch, rules: SessionRules) -> pa.RecordBatch:
             "pages": pages,
             "pages_unknown": unknown_pages(times[firsts], times[lasts], rules.gaps),
             "dwell": dwell,
-            **{name: views[name].take(firsts) for name in ("device", "browser", "os", "referrer")},
+            **{name: pc.list_element(traits, at) for at, name in enumerate(("device", "browser", "os"))},
+            "referrer": views["referrer"].take(firsts),
             "censored": censored(times[firsts], times[lasts], rules.gaps, rules.logged, rules.idle),
+            "fate": pa.array([*fates, None]).take(np.select(list(fates.values()), range(len(fates)), len(fates))),
+            "was_cut": too_long[firsts],
+            **_clues(rows, *(np.flatnonzero(is_view)[own] for own in (firsts, lasts))),
         }
     )
+
+
+def _is_too_fast(times: Ints, sessions: Ints, most_views: int) -> Flags:
+    earlier, later = slice(max(len(times) - most_views, 0)), slice(most_views, None)
+    is_rush = (sessions[earlier] == sessions[later]) & (times[later] - times[earlier] < 60 * _RATE_MINUTES)
+    return np.bincount(sessions[later][is_rush], minlength=sessions[-1] + 1) > 0
+
+
+def _clues(rows: pa.RecordBatch, firsts: Ints, lasts: Ints) -> dict[str, Ints]:
+    """How many assets, and how many robots.txt, were asked for along with each session."""
+    kinds, visitors = rows["kind"].to_numpy(), rows["visitor"].to_numpy()
+    clock = np.cumsum(np.append(0, visitors[1:] != visitors[:-1]) << 34) + _seconds(rows)  # ascends through all rows
+    if kinds.max() > ROBOTS_VIEW:
+        firsts = np.searchsorted(clock, clock[firsts] - _CLUE_SECONDS)
+        lasts = np.searchsorted(clock, clock[lasts] + _CLUE_SECONDS, "right") - 1
+    totals = {"assets": starts_of(kinds == ASSET), "robots_txt": starts_of(kinds == ROBOTS_TXT)}
+    return {name: own[lasts + 1] - own[firsts] for name, own in totals.items()}
 
 
 def _pages_and_dwell(viewed: pa.Array, times: Ints, sessions: Ints, lasts: Ints) -> tuple[pa.Array, pa.Array]:

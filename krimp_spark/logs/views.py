@@ -1,8 +1,7 @@
 """Sorting every line into kept, filtered or rejected. The kept ones are the page views."""
 
-import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -10,102 +9,190 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from krimp_spark import globs
-from krimp_spark.arrays import Flags, Ints
-from krimp_spark.logs.agents import classify
-from krimp_spark.logs.formats import FORMATS, grammar
-from krimp_spark.logs.parser import BLANK, READ, Requests, parse
-from krimp_spark.logs.referrers import host_name, most_frequent
+from krimp_spark.arrays import Flags, Ints, Words
+from krimp_spark.errors import InputError
+from krimp_spark.logs import pages, visitors, window
+from krimp_spark.logs.agents import classify, spelt_out
+from krimp_spark.logs.grammar import grammar
+from krimp_spark.logs.hosts import host_name, served_host
+from krimp_spark.logs.parser import BLANK, COMMENT, READ, Requests, parse
+from krimp_spark.logs.texts import compacted, counted, most_frequent, per_line, relabelled, with_labels
+from krimp_spark.randomness import text_hashes
 from krimp_spark.settings import LogSettings
 
-_PATH_PARAMETER = re.compile(rb";[^/;=]*=[^/;]*")  # such as ;jsessionid=, which is as private as a query
+OUTSIDE, ROBOT = "outside the window", "robot"
+# The kinds of row among the views. All but the first are there only to tell robots by.
+VIEW, ROBOTS_VIEW, ASSET, ROBOTS_TXT, _NO_ROW = range(5)
+_LEAST_SHARE_TO_MIX = 0.005
 
 
-@dataclass(frozen=True)
+@dataclass
 class Tally:
-    kept: int
-    filtered: Counter[str]  # by reason
-    first_time: float
-    last_time: float
-    asset_referrers: Counter[str]
+    kept: int = 0
+    filtered: Counter[str] = field(default_factory=Counter)  # by reason
+    logged: window.Span = window.NEVER
+    views: Counter[str] = field(default_factory=Counter)  # robots' too: with agent, without agent, with own key
+    asset_referrers: Counter[str] = field(default_factory=Counter)
+    hosts: Counter[str] = field(default_factory=Counter)
+    busiest: Counter[int] = field(default_factory=Counter)  # at least so many views come from each of these clients
 
     def merge(self, other: "Tally") -> "Tally":
         return Tally(
             self.kept + other.kept,
             self.filtered + other.filtered,
-            min(self.first_time, other.first_time),
-            max(self.last_time, other.last_time),
-            most_frequent(self.asset_referrers + other.asset_referrers),
+            self.logged.hull(other.logged),
+            self.views + other.views,
+            most_frequent(self.asset_referrers + other.asset_referrers, ""),
+            most_frequent(self.hosts + other.hosts, ""),
+            Counter(dict((self.busiest + other.busiest).most_common(8))),
         )
+
+    @property
+    def mixes_formats(self) -> bool:
+        """Whether a good many lines have agents, and a good many have none."""
+        counts = self.views["with agent"], self.views["without agent"]
+        return min(counts) > _LEAST_SHARE_TO_MIX * sum(counts)
+
+
+class Reading(NamedTuple):
+    settings: LogSettings
+    directive: str = ""  # the W3C #Fields in force
+    is_mixed: bool = False  # then agents are no part of a visitor's key, and what tells robots is kept
 
 
 class Sifted(NamedTuple):
-    views: pa.RecordBatch  # visitor, time, and dictionary-encoded page, referrer, device, browser and os
+    views: pa.RecordBatch  # visitor, time, kind, and dictionary-encoded page, traits, referrer and host
     rejected: Ints  # places in the batch
-    reasons: Ints  # beside `rejected`: places in `parser.REASONS`
+    reasons: pa.Array  # beside `rejected`
+    digests: Ints  # of each line's request, or 0
     tally: Tally
 
 
-def sift(lines: pa.Array, settings: LogSettings) -> Sifted:
-    requests = parse(lines, grammar(list(FORMATS) if settings.format == "auto" else [settings.format]))
-    pages = pa.array([_page(path) for path in requests.path.dictionary.to_pylist()], pa.string())
-    hosts = pa.array([host_name(host) for host in requests.referrer_host.dictionary.to_pylist()], pa.string())
-    agents = [classify(agent) for agent in requests.agent.dictionary.to_pylist()]
+class _Lines(NamedTuple):
+    """What is known of each line of a batch. Texts are dictionary-encoded."""
 
-    is_asset = _per_line(requests.path, _is_asset(pages, settings.asset_extensions))
-    reasons = {
-        "blank": requests.outcome == BLANK,
-        "not GET or POST": _per_line(requests.path, np.array(pc.equal(pages, ""), bool)),
-        "error status": requests.status >= 400,
+    outcome: Ints
+    time: Ints
+    status: Ints
+    path: pa.Array
+    traits: pa.Array
+    referrer: pa.Array
+    host: pa.Array
+    is_robot: Flags
+    client: Words
+    client_and_agent: Words
+    own_key: Words
+
+    @classmethod
+    def of(cls, requests: Requests, settings: LogSettings) -> "_Lines":
+        texts = [spelt_out(agent) for agent in requests.agent.dictionary.to_pylist()]
+        agents, clients = [classify(text) for text in texts], visitors.clients(requests, settings.trusted_proxies)
+        return cls(
+            requests.outcome,
+            utc_times(requests, settings),
+            requests.status,
+            with_labels(requests.path, pages.paths_of(requests.path.dictionary)),
+            with_labels(requests.agent, pa.array([agent.traits for agent in agents], pa.string())),
+            relabelled(requests.referrer_host, host_name),
+            relabelled(requests.host, served_host),
+            per_line(requests.agent, np.array([agent.is_robot for agent in agents], bool), False),
+            clients,
+            visitors.combined(clients, per_line(requests.agent, text_hashes(pa.array(texts, pa.string())), 0)),
+            visitors.own_keys(requests, settings.visitor),
+        )
+
+    def path_is(self, *patterns: str) -> Flags:
+        return per_line(self.path, globs.matches(self.path.dictionary, patterns), False)
+
+
+def sift(batch: pa.Array, reading: Reading) -> Sifted:
+    settings, (tables, reasons) = reading.settings, grammar(reading.settings, reading.directive)
+    lines = _Lines.of(parse(batch, tables), settings)
+    is_read, seconds = lines.outcome == READ, lines.time // 1000
+    is_asset = per_line(lines.path, pages.is_asset(lines.path.dictionary, settings.asset_extensions), False)
+    no_view = {
+        "not GET or POST": lines.path_is(""),
+        "error status": (lines.status >= 400) | (lines.status < 100),
         "asset": is_asset,
-        "ignored path": _per_line(requests.path, globs.matches(pages, settings.ignore_paths)),
-        "robot": _per_line(requests.agent, np.array([agent.is_robot for agent in agents], bool)),
+        "ignored path": lines.path_is(*settings.ignore_paths),
     }
-    kept, filtered = requests.outcome < 0, Counter[str]()
-    for reason, applies in reasons.items():
-        filtered[reason] = int(np.sum(kept & applies))
-        kept &= ~applies
+    in_reach = is_read & window.needed(settings).holds(seconds)
+    is_view = in_reach & ~np.logical_or.reduce(list(no_view.values()))
+    kept = is_view & (reading.is_mixed | ~lines.is_robot)
+    fates = {"blank": lines.outcome == BLANK, "comment": lines.outcome == COMMENT}
+    fates |= {OUTSIDE: ~window.wanted(settings).holds(seconds), **no_view, ROBOT: lines.is_robot}
 
-    def relabelled(texts: pa.Array, labels: pa.Array) -> pa.Array:
-        return pa.DictionaryArray.from_arrays(texts.indices.filter(kept), labels)
-
-    views = {
-        "visitor": requests.visitor[kept].view(np.int64),
-        "time": requests.time[kept],
-        "page": relabelled(requests.path, pages),
-        "referrer": relabelled(requests.referrer_host, hosts),
-    }
-    for trait in ("device", "browser", "os"):
-        views[trait] = relabelled(requests.agent, pa.array([getattr(agent, trait) for agent in agents], pa.string()))
-    asset_referrers = _count_hosts(hosts, requests.referrer_host.indices.filter(is_asset).drop_null().to_numpy())
-    rejected = np.flatnonzero(requests.outcome >= 0)
-    tally = Tally(int(kept.sum()), filtered, *_time_span(requests), asset_referrers)
-    return Sifted(pa.record_batch(views), rejected, requests.outcome[rejected], tally)
-
-
-def _page(path: bytes) -> str:
-    """Bytes that are not UTF-8 are spelt `\\xff`, as Apache spells them."""
-    return _PATH_PARAMETER.sub(b"", path).decode(errors="backslashreplace")
+    kinds = np.select([kept & lines.is_robot, kept], [ROBOTS_VIEW, VIEW], _NO_ROW)
+    if reading.is_mixed:
+        kinds = np.select([~in_reach | kept, is_asset, lines.path_is("/robots.txt")], [kinds, ASSET, ROBOTS_TXT], kinds)
+    has_agent, has_key = np.array(lines.traits.is_valid()), lines.own_key != 0
+    sorts = {"with agent": has_agent, "without agent": ~has_agent, "with own key": has_key}
+    tally = Tally(
+        int(kept.sum()),
+        _first_reasons((lines.outcome < 0) & ~kept, fates),
+        span_of(lines.time[is_read]),
+        Counter({name: int(np.sum(is_view & flags)) for name, flags in sorts.items()}),
+        counted(lines.referrer.filter(is_asset & in_reach)),
+        counted(lines.host.filter(kept)),
+        _busiest(lines.client[kept & ~has_key]),
+    )
+    rejected = np.flatnonzero(lines.outcome >= 0)
+    why = pa.DictionaryArray.from_arrays(lines.outcome[rejected], reasons)
+    return Sifted(_views(lines, kinds, reading), rejected, why, _digests(lines) * is_read, tally)
 
 
-def _is_asset(pages: pa.Array, extensions: tuple[str, ...]) -> Flags:
-    endings = pc.utf8_lower(pc.struct_field(pc.extract_regex(pages, r"\.(?P<ending>\w+)$"), 0))
-    known = pa.array([extension.lower().lstrip(".") for extension in extensions], pa.string())
-    return np.array(pc.is_in(endings, known), bool)
+def _views(lines: _Lines, kinds: Ints, reading: Reading) -> pa.RecordBatch:
+    if reading.is_mixed:
+        keys = lines.client + lines.is_robot  # a known robot is still not the person who shares its address
+    else:
+        keys = lines.client if reading.settings.visitor == "address" else lines.client_and_agent
+    rows = kinds != _NO_ROW
+    paths = compacted(lines.path.filter(rows))
+    return pa.record_batch(
+        {
+            "visitor": np.where(lines.own_key != 0, lines.own_key, keys)[rows].view(np.int64),
+            "time": lines.time[rows],
+            "kind": kinds[rows].astype(np.int8),
+            "page": with_labels(paths, pages.pages_of(paths.dictionary, reading.settings)),
+            **{name: compacted(getattr(lines, name).filter(rows)) for name in ("traits", "referrer", "host")},
+        }
+    )
 
 
-def _per_line(texts: pa.Array, flags: Flags) -> Flags:
-    """Spread flags on a dictionary's entries over the lines. Lines without the text get False."""
-    return np.append(flags, False)[texts.indices.fill_null(-1).to_numpy()]
+def utc_times(requests: Requests, settings: LogSettings) -> Ints:
+    """An hour that the clocks repeat is taken for its first pass."""
+    is_local = requests.is_local & (requests.outcome == READ)
+    if not is_local.any():
+        return requests.time
+    if not settings.time_zone:
+        raise InputError(
+            "The logs give times with no offset from UTC. Pass the zone of their clock, as in --time-zone Europe/Oslo."
+        )
+    local = pa.array(requests.time, pa.timestamp("ms"))
+    zoned = pc.assume_timezone(local, settings.time_zone, ambiguous="earliest", nonexistent="latest")
+    return np.where(is_local, zoned.cast(pa.int64()), requests.time)
 
 
-def _count_hosts(hosts: pa.Array, codes: Ints) -> Counter[str]:
+def span_of(milliseconds: Ints) -> window.Span:
+    seconds = (milliseconds // 1000).astype(float)
+    return window.Span(float(seconds.min(initial=np.inf)), float(seconds.max(initial=-np.inf)))
+
+
+def _first_reasons(lines: Flags, reasons: dict[str, Flags]) -> Counter[str]:
     counts: Counter[str] = Counter()
-    for host, count in zip(hosts.to_pylist(), np.bincount(codes, minlength=len(hosts)).tolist(), strict=True):
-        if host and count:
-            counts[host] += count
-    return counts
+    for reason, applies in reasons.items():
+        counts[reason] = int(np.count_nonzero(lines & applies))
+        lines = lines & ~applies
+    return +counts
 
 
-def _time_span(requests: Requests) -> tuple[float, float]:
-    times = requests.time[requests.outcome == READ].astype(float)
-    return times.min(initial=np.inf), times.max(initial=-np.inf)
+def _busiest(clients: Words) -> Counter[int]:
+    distinct, counts = np.unique(clients, return_counts=True)
+    return Counter({int(distinct[at]): int(counts[at]) for at in np.argsort(counts)[-2:]})
+
+
+def _digests(lines: _Lines) -> Ints:
+    digests = visitors.combined(lines.client_and_agent, lines.time.view(np.uint64))
+    for texts in (lines.path, lines.host):
+        digests = visitors.combined(digests, per_line(texts, text_hashes(texts.dictionary), 0))
+    return (digests ^ digests >> np.uint64(32)).astype(np.uint32) | np.uint32(1)
