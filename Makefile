@@ -1,7 +1,7 @@
 PYTHON ?= $(shell command -v python3.11 || command -v python3)
 BIN := .venv/bin
 
-.PHONY: demo test lint install benchmark-install prerequisites
+.PHONY: demo environment airflow-install test-airflow test-spark-3.5 test lint install benchmark-install prerequisites
 
 demo: install
 	@$(BIN)/python -m krimp_spark.demo demo-output
@@ -17,6 +17,18 @@ lint: .venv/installed-lint
 
 install: .venv/installed
 
+environment: install
+	deploy/pack.sh
+
+# The Spark provider installs pyspark-client over pyspark's own files, so Airflow needs an environment of its own.
+airflow-install: .venv-airflow/installed
+
+test-airflow: .venv/installed-test airflow-install
+	AIRFLOW_VENV=$(CURDIR)/.venv-airflow $(BIN)/pytest -m airflow
+
+test-spark-3.5: .venv-spark-3.5/installed
+	.venv-spark-3.5/bin/pytest -m end_to_end
+
 benchmark-install: .venv/installed-benchmark
 
 .venv/installed: pyproject.toml | prerequisites
@@ -27,6 +39,16 @@ benchmark-install: .venv/installed-benchmark
 
 .venv/installed-%: .venv/installed
 	@$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	@touch $@
+
+.venv-airflow/installed: deploy/airflow/requirements.txt | prerequisites
+	@$(PYTHON) -m venv .venv-airflow
+	@.venv-airflow/bin/pip install --quiet --disable-pip-version-check --requirement $<
+	@touch $@
+
+.venv-spark-3.5/installed: pyproject.toml | prerequisites
+	@$(PYTHON) -m venv .venv-spark-3.5
+	@.venv-spark-3.5/bin/pip install --quiet --disable-pip-version-check --editable . 'pyspark==3.5.*' chispa psutil pytest
 	@touch $@
 
 prerequisites:

@@ -2,7 +2,9 @@
 
 import hashlib
 import os
+import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,6 +12,7 @@ from typing import Any, TypeVar
 import numba
 from llvmlite import ir
 from numba.core import cgutils
+from numba.core.caching import _CacheLocator
 from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -73,14 +76,33 @@ def local_word(_typing: Any) -> Any:
     return numba.types.CPointer(numba.uint64)(), generate
 
 
+class SharedLocator(_CacheLocator):
+    """Finds compiled kernels by their sources alone, so that a copy unpacked elsewhere does not compile again."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function, self._py_file = function, function.__code__.co_filename
+
+    @classmethod
+    def from_function(cls, function: Callable[..., Any], _file: str) -> "SharedLocator":
+        return cls(function)
+
+    def get_cache_path(self) -> str:
+        return os.path.join(_cache_folder(), self._function.__module__)
+
+    def get_source_stamp(self) -> int:
+        return 0
+
+    def get_disambiguator(self) -> str:
+        return str(self._function.__code__.co_firstlineno)
+
+
 def _compile(function: Function, **options: object) -> Function:
-    folder = _cache_folder()
-    # numba reads this global while decorating; other libraries' kernels keep their own folder.
-    usual_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, folder
+    # numba reads this global while decorating; other libraries' kernels keep their own locators.
+    usual, numba.config.CACHE_LOCATOR_CLASSES = numba.config.CACHE_LOCATOR_CLASSES, f"{__name__}.SharedLocator"
     try:
-        return numba.njit(nogil=True, error_model="numpy", cache=bool(folder), **options)(function)
+        return numba.njit(nogil=True, error_model="numpy", cache=bool(_cache_folder()), **options)(function)
     finally:
-        numba.config.CACHE_DIR = usual_folder
+        numba.config.CACHE_LOCATOR_CLASSES = usual
 
 
 @cache
@@ -96,10 +118,11 @@ def _cache_folder() -> str:
     folders = {path.parent for path, source in sources.items() if b"krimp_spark.kernel" in source}
     digest = hashlib.sha256(b"".join(source for path, source in sources.items() if path.parent in folders))
     digest.update(f"bounds checked: {numba.config.BOUNDSCHECK}".encode())
-    root = numba.config.CACHE_DIR or os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    folder = Path(root, "krimp-spark", digest.hexdigest()[:16])
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError:
-        return ""
-    return str(folder) if os.access(folder, os.W_OK) else ""
+    home = numba.config.CACHE_DIR or os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    for root in (Path(home, "krimp-spark"), Path(tempfile.gettempdir(), f"krimp-spark-{os.getuid()}")):
+        with suppress(OSError):
+            root.mkdir(0o700, parents=True, exist_ok=True)
+            if root.lstat().st_uid == os.getuid() and os.access(root, os.W_OK):  # another's could hold any code
+                (root / digest.hexdigest()[:16]).mkdir(exist_ok=True)
+                return str(root / digest.hexdigest()[:16])
+    return ""

@@ -22,8 +22,13 @@ class Partitions(ABC, Generic[Block]):
         """Apply a function to each block, lazily."""
 
     @abstractmethod
-    def reduce(self, merge: Callable[[Block, Block], Block]) -> Block:
-        """Merge all blocks into one, and bring it here. There must be at least one."""
+    def partial_results(self, merge: Callable[[Block, Block], Block]) -> list[Block]:
+        """All blocks, merged into a few and brought here."""
+
+    def reduce(self, merge: Callable[[Block, Block], Block], if_none: Block | None = None) -> Block:
+        """Merge all blocks into one, and bring it here."""
+        results = self.partial_results(merge)
+        return reduce(merge, results) if results or if_none is None else if_none
 
     @abstractmethod
     def regroup(
@@ -40,7 +45,7 @@ class Partitions(ABC, Generic[Block]):
 
     def gathered(self) -> list[Block]:
         """All blocks, in any order. Only for those that are known to fit here."""
-        return self.map(lambda block: [block]).reduce(list.__add__)
+        return self.map(lambda block: [block]).reduce(list.__iadd__, [])
 
 
 @dataclass(frozen=True)
@@ -52,8 +57,8 @@ class LocalPartitions(Partitions[Block]):
     def map(self, function: Callable[[Block], Result]) -> "LocalPartitions[Result]":
         return LocalPartitions([function(block) for block in self.blocks])
 
-    def reduce(self, merge: Callable[[Block, Block], Block]) -> Block:
-        return reduce(merge, self.blocks)
+    def partial_results(self, merge: Callable[[Block, Block], Block]) -> list[Block]:
+        return self.blocks
 
     def regroup(
         self,

@@ -1,4 +1,4 @@
-"""Every setting, its default and its bounds. `conf/settings.toml` explains them to users."""
+"""Every setting, its default and its bounds. `settings.toml` explains them to users."""
 
 import math
 import re
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from fractions import Fraction
 from ipaddress import ip_network
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import (
@@ -249,6 +249,7 @@ class EvaluateSettings(Section):
     rows: int = Field(default=50_000, ge=100)
     run_rows: int = Field(default=3_000, ge=100)
     run_repeats: PositiveInt = 1
+    model: str | None = None
     holes: str | None = None
     completed: str | None = None
 
@@ -266,6 +267,20 @@ class PoolSettings(Section):
     regressions: tuple[str, ...] = ()
     by: Names = ()
     confidence: float = Field(default=0.95, gt=0, lt=1)
+
+
+class PromoteSettings(Section):
+    candidate: str | None = None
+    current: str | None = None
+
+
+class QualitySettings(Section):
+    min_sessions: int | None = None
+    max_rejected_percent: float | None = None
+    max_outages: int | None = None
+    min_accuracy: float | None = None
+    max_support_error: float | None = None
+    max_relative_mse: float | None = None
 
 
 class SparkSettings(Section):
@@ -299,4 +314,10 @@ class Settings(Section):
     mcmc: McmcSettings = McmcSettings()
     evaluate: EvaluateSettings = EvaluateSettings()
     pool: PoolSettings = PoolSettings()
+    promote: PromoteSettings = PromoteSettings()
+    quality: QualitySettings = QualitySettings()
     spark: SparkSettings = SparkSettings()
+
+    def public(self) -> dict[str, Any]:
+        """Without Spark's options and its master's address, which may hold credentials."""
+        return self.model_dump(mode="json", exclude={"spark": {"conf", "master"}})

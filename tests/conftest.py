@@ -65,7 +65,7 @@ class CommandLine:
         return {p: p.is_file() and p.read_bytes() for p in self.folder.rglob("*") if p.name != "settings.toml"}
 
     def _invoke(self, words, output, config):
-        options = ["--output", self.folder / output]
+        options = ["--output", output if "://" in output else self.folder / output]
         if config is not None:
             (self.folder / "settings.toml").write_text(config)
             options += ["--config", self.folder / "settings.toml"]

@@ -237,7 +237,7 @@ def test_an_improper_multiple_imputation_is_refused(parameters, message):
 
 def test_the_manuals_examples_run(spark, tmp_path, monkeypatch):
     monkeypatch.setattr(
-        "krimp_spark.api.stages._folder", lambda path, _: krimp_spark.api.stages.PlainPath(tmp_path / path)
+        "krimp_spark.api.stages._folder", lambda path, _: krimp_spark.api.stages.Location.of(None, str(tmp_path / path))
     )
     (tmp_path / "access.log").write_text("".join(site.logged(site.visits(300))))
     names = {"spark": spark, "logs": tmp_path / "access.log"}

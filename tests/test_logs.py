@@ -206,6 +206,7 @@ def test_sessions_match_the_naive_ones_wherever_batches_end(batch_size):
     chance = random.Random(2)
     views = sorted((chance.choice([1, 1, 1, 2, 3]), chance.randrange(3000), chance.choice("abcd")) for _ in range(600))
     found = summarised(views, SessionRules(20, 100, 1000, (), Span(0, 3000), ALWAYS), batch_size)
+    found = [session | {name: session[name].timestamp() for name in ("start", "end")} for session in found]
     names = "start", "end", "page_views", "entry_page", "exit_page"
     expected = list(naive.sessions(views, 20, 100))
     assert [(*(session[name] for name in names), dict(session["dwell"])) for session in found] == expected
@@ -232,7 +233,9 @@ def test_gaps_make_pages_unknown_or_sessions_censored():
     found = summarised(
         [(time, time, "/") for time in expected], SessionRules(10, 1000, 1000, gaps, Span(0, 1000), ALWAYS)
     )
-    assert {session["start"]: (session["pages_unknown"], session["censored"]) for session in found} == expected
+    assert {
+        session["start"].timestamp(): (session["pages_unknown"], session["censored"]) for session in found
+    } == expected
 
 
 def test_a_session_is_too_fast_by_its_busiest_five_minutes():
@@ -247,4 +250,7 @@ def test_clues_are_counted_for_a_session_but_do_not_prolong_it(batch_size):
     rows = [(1, 0, ROBOTS_TXT), (1, 50, VIEW), (1, 51, ASSET), (1, 140, ASSET), (1, 200, VIEW), (2, 200, ASSET)]
     rules, kinds = SessionRules(100, 10**6, 9, (), ALWAYS, ALWAYS), [kind for *_, kind in rows]
     found = summarised([(visitor, time, "/") for visitor, time, _ in rows], rules, batch_size, kinds)
-    assert [(each["start"], each["assets"], each["robots_txt"]) for each in found] == [(50, 1, 1), (200, 1, 0)]
+    assert [(each["start"].timestamp(), each["assets"], each["robots_txt"]) for each in found] == [
+        (50, 1, 1),
+        (200, 1, 0),
+    ]

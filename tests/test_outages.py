@@ -49,3 +49,12 @@ def test_the_widest_silent_section_is_found_unless_it_is_declared(glob, start, e
         start=datetime.fromtimestamp(start * HOUR, UTC), end=datetime.fromtimestamp(end * HOUR, UTC), paths=[glob]
     )
     assert found(*views, [declared]) == []
+
+
+def test_one_outage_does_not_make_another_seem_usual():
+    times, pages = week_of_views(0)
+    is_lost = np.char.startswith(pages, "/shop/") & np.isin(times // (12 * HOUR), [1, 3])
+    assert [(glob, round(start)) for glob, start, _ in found(times[~is_lost], pages[~is_lost])] == [
+        ("/shop/*", 12),
+        ("/shop/*", 36),
+    ]

@@ -50,7 +50,15 @@ def configured(spark, key, value):
         spark.conf.set(key, before)
 
 
-def test_formats_mix_and_w3c_fields_change_in_the_middle_of_a_split_file(cli, spark, tmp_path):
+@pytest.fixture(params=["", "spark.partitions = 2"], ids=["threads", "spark"])
+def engine(request, spark, monkeypatch):
+    """Settings under which either reads the files, in small splits."""
+    monkeypatch.setattr("krimp_spark.engine.local_lines.CHUNK_BYTES", 9000)
+    with configured(spark, "spark.sql.files.maxPartitionBytes", 9000):
+        yield request.param
+
+
+def test_formats_mix_and_w3c_fields_change_in_the_middle_of_a_split_file(cli, engine, tmp_path):
     agent, iis = FIREFOX.replace(" ", "+"), ["#Fields: date time c-ip cs-uri-stem cs(User-Agent)\n"]
     iis += [f"2024-05-01 00:01:00 192.0.2.1 /first {agent}\n"] * 150
     iis += ["#Fields: time date cs-uri-stem cs(User-Agent) c-ip\n"]
@@ -58,8 +66,7 @@ def test_formats_mix_and_w3c_fields_change_in_the_middle_of_a_split_file(cli, sp
     event = {"time": "2024-05-01T00:20:00Z", "ip": "192.0.2.1", "path": "/json", "user_agent": FIREFOX}
     errors = ["2024/05/01 00:00:00 [error] 7#7: open() failed\n"] * 2
     logs = {"u_ex.log": iis, "a.json.gz": [json.dumps(event)], "access.log": [at(30, "/last")], "error.log": errors}
-    with configured(spark, "spark.sql.files.maxPartitionBytes", 9000):
-        result = cli.succeeds("sessionise", written(tmp_path / "logs", logs))
+    result = cli.succeeds("sessionise", written(tmp_path / "logs", logs), config=engine)
     assert outline(result, "page_views", "pages") == [(302, ["/first", "/json", "/last", "/second"])]
     assert [row.line for row in result.read("rejects").collect()] == [303]
     assert "Passed over (error log): error.log." in result.printed
@@ -74,7 +81,7 @@ def test_a_mismatch_shows_the_line_and_the_field_but_nothing_private(cli, tmp_pa
     )
 
 
-def test_a_copy_counts_once_but_a_repeated_line_twice(cli, tmp_path):
+def test_a_copy_counts_once_but_a_repeated_line_twice(cli, engine, tmp_path):
     lines = [at(0, "/a"), at(0, "/a"), at(1, "/b"), at(2, "/c")]
     files = {
         "access.log.1": lines,
@@ -82,7 +89,7 @@ def test_a_copy_counts_once_but_a_repeated_line_twice(cli, tmp_path):
         "snapshot": [*lines[:3], lines[3][:25]],
         "other-server.log": [lines[0], at(3, "/d")],
     }
-    result = cli.succeeds("sessionise", written(tmp_path / "logs", files))
+    result = cli.succeeds("sessionise", written(tmp_path / "logs", files), config=engine)
     counts = result.manifest["counts"]
     assert outline(result, "page_views") == [(6,)]
     assert (counts["lines"], counts["rejected"], counts["filtered_by_reason"]) == (14, 0, {"copy of another file": 8})
@@ -203,9 +210,9 @@ def test_fifty_thousand_pages_leave_a_bounded_vocabulary(cli, tmp_path):
     assert 5000 <= len(pd.read_parquet(tmp_path / "out/model")) < 5100
 
 
-def test_megabytes_on_one_line_stop_nothing(cli, tmp_path):
+def test_megabytes_on_one_line_stop_nothing(cli, engine, tmp_path):
     logs = written(tmp_path / "logs", {"a.log.gz": [at(0), '"' * 2**23, "\n", "\0" * 2**23, at(1), at(2)]})
-    result = cli.succeeds("sessionise", logs)
+    result = cli.succeeds("sessionise", logs, config=engine)
     assert outline(result, "page_views") == [(3,)]
     assert [row[1:] for row in result.read("rejects").collect()] == [(2, "longer than 65,536 bytes")]
 

@@ -78,9 +78,9 @@ def test_splits_and_files_change_neither_sessions_nor_line_numbers(cli, spark, t
     (tmp_path / "whole.log").write_text("".join(lines))
     for part in range(3):
         (tmp_path / f"part-{part}.log").write_text("".join(reversed(lines[part::3])))
-    spark.conf.set("spark.sql.files.maxPartitionBytes", 40_000)
+    spark.conf.set("spark.sql.files.maxPartitionBytes", 200_000)
     try:
-        whole = cli.succeeds("sessionise", tmp_path / "whole.log", output="whole")
+        whole = cli.succeeds("sessionise", tmp_path / "whole.log", output="whole", config="spark.partitions = 2")
     finally:
         spark.conf.unset("spark.sql.files.maxPartitionBytes")
     parts = cli.succeeds("sessionise", tmp_path / "part-*.log", output="parts")

@@ -9,6 +9,7 @@ import pandas as pd
 from pyspark.sql import DataFrame, SparkSession
 
 from krimp_spark.api.common import Frame, opened, settings_of
+from krimp_spark.engine.writing import as_frame
 from krimp_spark.errors import InputError
 from krimp_spark.evaluation.rubin import Pooled, rubins_rules
 from krimp_spark.evaluation.trials import SCORES, Experiment
@@ -20,10 +21,11 @@ from krimp_spark.frames.parsing import parse_logs
 Given = Mapping[str, Any] | None
 
 
-def sessionise(spark: SparkSession, *logs: str | PathLike[str], settings: Given = None) -> DataFrame:
-    """One row a session, from files, folders or globs. The parsed lines stay in Spark's cache."""
+def sessionise(spark: SparkSession, *logs: str | PathLike[str] | DataFrame, settings: Given = None) -> DataFrame:
+    """One row a session, from files, folders, globs, or tables of events. The sessions stay in Spark's cache."""
     own = settings_of(settings, {})
-    return sessions.published(sessions.sessionise(parse_logs(spark, list(map(str, logs)), own.logs), own).everything)
+    parsed = parse_logs(spark, [str(log) if isinstance(log, PathLike) else log for log in logs], own.logs)
+    return as_frame(sessions.sessionise(parsed, own).everything, sessions.published())
 
 
 def closed_itemsets(table: DataFrame, min_support: int | str | None = None, settings: Given = None) -> DataFrame:

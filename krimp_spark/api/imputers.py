@@ -9,7 +9,7 @@ from krimp_spark.api.stages import Stage, parameter
 from krimp_spark.commands.impute import unfilled_notes
 from krimp_spark.commands.reporting import column_notes
 from krimp_spark.engine import krimp_models, mcmc_models
-from krimp_spark.engine.model_files import Folder
+from krimp_spark.engine.files import Location
 from krimp_spark.errors import InputError
 from krimp_spark.frames.encoding import IMPUTED
 from krimp_spark.frames.imputation import Imputation, count_values, impute
@@ -50,10 +50,10 @@ class KrimpImputerModel(_KrimpStage, Model):
     def _transform(self, dataset: Frame) -> Any:
         return _completed(dataset, impute(*opened(dataset, self._settings()), self.fitted))
 
-    def _save_fitted(self, folder: Folder) -> None:
+    def _save_fitted(self, folder: Location) -> None:
         krimp_models.save_model(self.fitted, folder)
 
-    def _load_fitted(self, folder: Folder) -> None:
+    def _load_fitted(self, folder: Location) -> None:
         self.fitted = krimp_models.load_model(folder)
 
 
@@ -99,10 +99,10 @@ class McmcImputerModel(_McmcStage, Model):
     def _transform(self, dataset: Frame) -> Any:
         return self._output(dataset, mcmc(*opened(dataset, self._settings()), self.fitted))
 
-    def _save_fitted(self, folder: Folder) -> None:
+    def _save_fitted(self, folder: Location) -> None:
         mcmc_models.save_model(self.fitted, folder)
 
-    def _load_fitted(self, folder: Folder) -> None:
+    def _load_fitted(self, folder: Location) -> None:
         self.fitted = mcmc_models.load_model(folder)
 
 

@@ -2,7 +2,6 @@
 
 import json
 import time
-from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import pyspark
@@ -13,7 +12,7 @@ from pyspark.sql import SparkSession
 
 from krimp_spark.api.common import settings_of
 from krimp_spark.engine.files import Location
-from krimp_spark.engine.model_files import Folder, PlainPath
+from krimp_spark.engine.publishing import publishing
 from krimp_spark.errors import InputError
 from krimp_spark.settings import Settings
 
@@ -69,10 +68,10 @@ class Stage(Params, MLWritable, MLReadable[Any]):
         given = self._given()
         return settings_of(given.get("settings"), {key: given.get(name) for name, key in self._SETTING_OF.items()})
 
-    def _save_fitted(self, folder: Folder) -> None:
+    def _save_fitted(self, folder: Location) -> None:
         """An estimator has nothing but its parameters."""
 
-    def _load_fitted(self, folder: Folder) -> None:
+    def _load_fitted(self, folder: Location) -> None:
         """An estimator has nothing but its parameters."""
 
 
@@ -92,14 +91,16 @@ class _Writer(MLWriter):
             "defaultParamMap": {},
         }
         content = json.dumps(metadata, default=str).encode()
-        if folder.exists():
-            if not self.shouldOverwrite or not (folder / _METADATA).exists():
+
+        def check(place: Location) -> None:
+            if place.exists() and not (self.shouldOverwrite and (place / _METADATA).exists()):
                 raise InputError(
-                    f"{folder} exists. Choose a new path, or replace a model by write().overwrite().save()."
+                    f"{place} exists. Choose a new path, or replace a model by write().overwrite().save()."
                 )
-            folder.delete()
-        stage._save_fitted(folder / "model")
-        (folder / _METADATA).write(content)
+
+        with publishing(folder, check=check) as (draft, _):
+            stage._save_fitted(draft / "model")
+            (draft / _METADATA).write(content)
 
 
 class _Reader(MLReader[Any]):
@@ -120,8 +121,5 @@ class _Reader(MLReader[Any]):
         return stage
 
 
-def _folder(path: str, session: SparkSession | None) -> Folder:
-    spark = session or SparkSession.getActiveSession()
-    if not spark and "://" in str(path):
-        raise InputError(f"Only Spark can reach {path}. Start a SparkSession, or give a local path.")
-    return Location.of(spark, str(path)) if spark else PlainPath(Path(path))
+def _folder(path: str, session: SparkSession | None) -> Location:
+    return Location.of(session or SparkSession.getActiveSession(), str(path))

@@ -1,6 +1,7 @@
 """The command line. Everything heavy is imported only once a command runs."""
 
 from collections.abc import Callable
+from importlib.resources import files
 from typing import Any
 
 import click
@@ -31,7 +32,7 @@ def _one(metavar: str) -> Decorator:
 
 
 _COMMON = [
-    click.option("--config", metavar="FILE.toml", help="Settings; conf/settings.toml lists them all."),
+    click.option("--config", metavar="FILE.toml", help="Settings; `krimp-spark settings` lists them all."),
     _setting("--seed", "seed", "The same seed gives the same result.  [default: 0]", type=int),
     _setting("--master", "spark__master", "A Spark master.  [default: local, on all cores]", metavar="URL"),
     _setting("--verbose", "spark__verbose", "Show Spark's own log, and tracebacks.", is_flag=True),
@@ -98,8 +99,13 @@ _EVALUATE = [
     _setting("--columns", "evaluate__columns", "The columns to hide values in.  [default: all]", metavar="A,B"),
     _setting("--rate", "evaluate__rate", "The share to hide.  [default: one cell a row, at most 0.2]", type=float),
     _setting("--repeats", "evaluate__repeats", "[default: 3]", type=int),
+    _setting("--model", "evaluate__model", "Score the model in this result of impute too.", metavar="DIR"),
     _setting("--holes", "evaluate__holes", "With --completed: TABLE with your own holes in it.", metavar="TABLE"),
     _setting("--completed", "evaluate__completed", "Score this completion, and run no method.", metavar="TABLE"),
+]
+_PROMOTE = [
+    _setting("--candidate", "promote__candidate", "The new model: a result of impute.", metavar="DIR"),
+    _setting("--current", "promote__current", "The model in use, if there is one.", metavar="DIR"),
 ]
 _POOL = [
     _one("DIR"),
@@ -122,6 +128,12 @@ def main() -> None:
 
     LOG is a file, a folder or a glob, plain or gzipped, or events in Parquet or a catalog table. TABLE is
     Parquet, CSV, TSV, a .dat file of transactions, a catalog table, or the output folder of sessionise.
+
+    \b
+    krimp-spark run /var/log/nginx --output result
+    krimp-spark impute customers.csv --output filled
+
+    Each output folder has a report.html that tells what was done.
     """
 
 
@@ -157,3 +169,10 @@ impute = _command(
 mcmc = _command("mcmc", "Fill a table's numbers several times over, by MCMC.", [*_TABLE, *_MCMC])
 evaluate = _command("evaluate", "Hide known values, and see which method refills them best.", [*_TABLE, *_EVALUATE])
 pool = _command("pool", "Estimate from a multiple imputation, with intervals that allow for the holes.", _POOL, False)
+promote = _command("promote", "Score two models on a table, and write the better one.", [*_TABLE, *_PROMOTE])
+
+
+@main.command("settings")
+def print_settings() -> None:
+    """Print every setting, explained and at its default."""
+    click.echo(files("krimp_spark").joinpath("settings.toml").read_text(encoding="utf-8"), nl=False)

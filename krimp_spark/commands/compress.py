@@ -8,6 +8,7 @@ from krimp_spark.engine.files import Location
 from krimp_spark.engine.krimp_models import TableModel, save_model
 from krimp_spark.engine.reading import read_table
 from krimp_spark.frames.patterns import code_table
+from krimp_spark.report import exhibits
 from krimp_spark.settings import Settings
 
 
@@ -15,4 +16,5 @@ def compress(sources: Sequence[str], folder: Location, settings: Settings) -> Ou
     model, encoding = code_table(read_table(folder.spark, sources[0], settings), settings)
     save_model(TableModel(model, encoding.recoding), folder / "model")
     metrics = compression_metrics(model.compression)
-    return Outcome([compression_line(model.compression)], encoding_notes(encoding), metrics=metrics)
+    sections = [exhibits.patterns(model.compression.table, model.vocabulary, {}, [])]
+    return Outcome([compression_line(model.compression)], encoding_notes(encoding), metrics=metrics, sections=sections)

@@ -45,7 +45,7 @@ def _explain(fault: Mapping[str, Any]) -> str:
         known = _names(Settings)
         misplaced = [other for other in known if other.endswith(f".{fault['loc'][-1]}")]
         close = misplaced or get_close_matches(name, known, 1)
-        hint = f"Did you mean '{close[0]}'?" if close else "conf/settings.toml lists them all."
+        hint = f"Did you mean '{close[0]}'?" if close else "`krimp-spark settings` lists them all."
         return f"There is no setting '{name}'. {hint}"
     if fault["type"] == "missing":
         return f"The setting '{name}' is missing. Add it."

@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 
 import numpy as np
+import pyarrow as pa
 
 from krimp_spark.commands.outcome import Outcome
 from krimp_spark.commands.reporting import column_notes, table_lines
 from krimp_spark.engine.files import Location
+from krimp_spark.engine.krimp_models import load_model
+from krimp_spark.engine.model_files import VISIBLE, write_part
 from krimp_spark.engine.reading import read_table
 from krimp_spark.engine.table import Table
 from krimp_spark.errors import InputError
@@ -15,6 +18,8 @@ from krimp_spark.evaluation.task import Answer
 from krimp_spark.evaluation.trials import SCORES, Experiment, Trial, averaged_by_method
 from krimp_spark.evaluation.verdict import AIMS, ranking, recommendation
 from krimp_spark.frames.evaluation import Sampled, counterpart, sampled
+from krimp_spark.frames.saved_models import as_method
+from krimp_spark.report.content import Exhibit, Section, table
 from krimp_spark.settings import Settings
 
 _HEADINGS = {
@@ -41,17 +46,25 @@ def evaluate(sources: Sequence[str], folder: Location, settings: Settings) -> Ou
         versions = {source: read(source) for source in (wanted.holes, wanted.completed)}
         trials, summary = [_given(sample, experiment.scorer, versions, settings)], []
     else:
-        trials, summary = experiment.trials(), [_design_line(experiment)]
+        saved = (
+            {"model": as_method(load_model(Location.of(folder.spark, wanted.model)), sample)} if wanted.model else {}
+        )
+        trials, summary = experiment.trials(experiment.named_methods() | saved), [_design_line(experiment)]
 
-    schema = ", ".join(["method string", "repeat int", *(f"{name} double" for name in SCORES)])
+    schema = pa.schema([("method", pa.string()), ("repeat", pa.int32()), *((name, pa.float64()) for name in SCORES)])
     rows = [trial.row for trial in trials]
-    folder.spark.createDataFrame(rows, schema).coalesce(1).write.parquet((folder / "scores").uri)
+    write_part(
+        folder / "scores" / VISIBLE,
+        pa.Table.from_pylist([dict(zip(schema.names, row, strict=True)) for row in rows], schema),
+    )
 
     by_method = averaged_by_method(trials)
-    summary += _tables(by_method, experiment)
+    tables, verdict = score_tables(by_method, experiment), [] if wanted.completed else list(recommendation(by_method))
+    section = Section(title="How well the methods refill known values", paragraphs=summary, exhibits=tables)
+    summary += [line for each in tables for line in ("", each.title, *table_lines(each.labels, each.rows, 1))]
     metrics = {"scores": by_method, "itemsets": experiment.scorer.itemsets.size}
     if not wanted.completed:
-        summary += ["", *recommendation(by_method)]
+        summary += ["", *verdict]
         metrics["best"] = {aim.key: ranked[0] for aim in AIMS if (ranked := ranking(by_method, aim))}
     notes = [f"{name} has no scores. {why}" for name, why in experiment.failures.items()]
     if not sample.survey.is_whole:
@@ -60,7 +73,9 @@ def evaluate(sources: Sequence[str], folder: Location, settings: Settings) -> Ou
             f"{sample.survey.n_rows:,} rows. With all rows they may do better."
         )
     notes += column_notes({"Not evaluated": sample.left_out})
-    return Outcome(summary, notes, {"rows": sample.survey.n_rows, "rows_evaluated": sample.truth.size}, metrics)
+    counts = {"rows": sample.survey.n_rows, "rows_evaluated": sample.truth.size}
+    findings = [sentence.replace("`", '"') for sentence in verdict] or [f"Scored {wanted.completed}."]
+    return Outcome(summary, notes, counts, metrics, findings, [section])
 
 
 def _given(sample: Sampled, scorer: Scorer, versions: dict[str, Table], settings: Settings) -> Trial:
@@ -97,8 +112,8 @@ def _design_line(experiment: Experiment) -> str:
     return f"Hid {hider.rate:.1%} of the cells {how}, {times}. Each method learned from {learned}."
 
 
-def _tables(by_method: dict[str, Scores], experiment: Experiment) -> list[str]:
-    scorer, lines = experiment.scorer, []
+def score_tables(by_method: dict[str, Scores], experiment: Experiment) -> list[Exhibit]:
+    scorer, tables = experiment.scorer, []
     titles = {
         CODE_SCORES: f"Categories and sets. Delta is the share of {scorer.itemsets.size:,} closed itemsets whose "
         f"support is off by over {scorer.epsilon:g}% of the rows.",
@@ -111,5 +126,5 @@ def _tables(by_method: dict[str, Scores], experiment: Experiment) -> list[str]:
                 [method, *(format(scores[name], _HEADINGS[name][1]) if name in scores else "-" for name in shown)]
                 for method, scores in scored.items()
             ]
-            lines += ["", title, *table_lines(["method", *(_HEADINGS[name][0] for name in shown)], rows, 1)]
-    return lines
+            tables.append(table(title, ["method", *(_HEADINGS[name][0] for name in shown)], rows))
+    return tables

@@ -5,6 +5,7 @@ from textwrap import shorten
 
 import numpy as np
 
+from krimp_spark.arrays import Ints
 from krimp_spark.commands.outcome import Outcome
 from krimp_spark.commands.reporting import (
     column_notes,
@@ -19,7 +20,10 @@ from krimp_spark.engine.number_types import all_whole
 from krimp_spark.engine.reading import read_own, read_table
 from krimp_spark.engine.writing import write_derived
 from krimp_spark.frames import imputation as frames
+from krimp_spark.frames.encoding import encoded
 from krimp_spark.progress import stage
+from krimp_spark.report import content, exhibits
+from krimp_spark.report.content import Section
 from krimp_spark.settings import Settings
 
 _LONGEST_LIST = 400  # characters
@@ -35,23 +39,28 @@ def impute(sources: Sequence[str], folder: Location, settings: Settings) -> Outc
         write_derived(result.source(), {"data": result.data()}, folder)
     save_model(result.model, folder / "model")
 
-    filled = _filled(result, folder / "data") if plan.has_work else {}
+    vocabulary, before, bins = plan.model.vocabulary, plan.survey.supports, result.encoding.recoding.bins
+    after = _supports(result, folder / "data") if plan.has_work else before
+    gains = np.bincount(vocabulary.item_columns, after - before).astype(int).tolist()
+    filled = {name: gain for (name, _), gain in zip(vocabulary.columns, gains, strict=False) if gain}
     counts = {"rows": n_rows, "filled": sum(filled.values()), "filled_by_column": filled, "imputations": n_copies}
     metrics = compression_metrics(plan.model.compression) | {"km_bits": [round(size, 2) for size in plan.sizes]}
     metrics["columns"] = treatments = _treatments(result)
-    summary = [
-        compression_line(plan.model.compression),
-        *column_notes(treatments),
-        filled_line(filled, n_rows, f", {n_copies} times over" if n_copies > 1 else ""),
-    ]
+    findings = [filled_line(filled, n_rows, f", {n_copies} times over" if n_copies > 1 else "")]
     if plan.vanished:
         metrics["vanished_members"] = round(plan.vanished)
-        summary.append(
+        findings.append(
             f"About {plan.vanished:,.0f} more were lost with rows that lay wholly inside a gap. "
             "Such rows are not invented."
         )
     notes = list(_unseen_notes(result)) if model else encoding_notes(result.encoding)
-    return Outcome(summary, [*unfilled_notes(result), *notes], counts, metrics)
+    method = [compression_line(plan.model.compression), *column_notes(treatments)]
+    sections = [
+        Section(title="What was filled", paragraphs=method[1:], exhibits=[content.counts("Values filled", filled)]),
+        exhibits.item_distributions(vocabulary, bins, before, after),
+        exhibits.patterns(plan.model.compression.table, vocabulary, bins, plan.sizes),
+    ]
+    return Outcome(method + findings, [*unfilled_notes(result), *notes], counts, metrics, findings, sections)
 
 
 def _text_columns(model: TableModel) -> list[str]:
@@ -60,15 +69,13 @@ def _text_columns(model: TableModel) -> list[str]:
     return [name for at, (name, _) in columns if name not in model.recoding.bins and not all_whole(model.values_of(at))]
 
 
-def _filled(result: frames.Imputation, written: Location) -> dict[str, int]:
-    """By column, the cells or members that an imputation gained on average."""
-    names = [name for name, _ in result.plan.model.vocabulary.columns]
+def _supports(result: frames.Imputation, written: Location) -> Ints:
+    """How many rows hold each item, on average over the imputations."""
+    n_items, table = result.plan.model.vocabulary.size, read_own(written, result.table.id_column)
     with stage("count", "Counting what was filled"):
-        before, after = (
-            frames.count_values(each, names) for each in (result.table, read_own(written, result.table.id_column))
-        )
-    gains = np.rint(after / result.settings.impute.imputations - before).astype(int)
-    return {name: gain for name, gain in zip(names, gains.tolist(), strict=True) if gain}
+        rows = encoded(table, result.encoding, result.settings)
+        total = rows.map(lambda own: own.observed.item_counts(n_items)).reduce(np.add)
+    return np.rint(total / result.settings.impute.imputations).astype(int)
 
 
 def _treatments(result: frames.Imputation) -> dict[str, list[str]]:

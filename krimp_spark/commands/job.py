@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from functools import partial
 
 import click
 from py4j.protocol import Py4JJavaError
@@ -17,16 +18,18 @@ from krimp_spark.commands.mcmc import mcmc
 from krimp_spark.commands.mine import mine
 from krimp_spark.commands.outcome import Command, record
 from krimp_spark.commands.pool import estimated, pool
+from krimp_spark.commands.promote import promote
 from krimp_spark.commands.run import run
 from krimp_spark.commands.session import start_spark
 from krimp_spark.commands.sessionise import sessionise
 from krimp_spark.engine.files import Location, matching
+from krimp_spark.engine.publishing import publishing
 from krimp_spark.engine.reading import is_catalog_table
-from krimp_spark.engine.results import publishing
+from krimp_spark.errors import InputError
 from krimp_spark.settings import Settings
 
 _COMMANDS: dict[str, Command] = {
-    command.__name__: command for command in (run, sessionise, mine, compress, impute, mcmc, evaluate, pool)
+    command.__name__: command for command in (sessionise, mine, compress, impute, mcmc, evaluate, pool, promote)
 }
 
 
@@ -39,7 +42,10 @@ def run_job(name: str, sources: Sequence[str], output: str | None, settings: Set
                 outcome = estimated(spark, sources[0], settings).outcome
             else:
                 with publishing(Location.of(spark, output), _inputs(spark, name, sources, settings)) as staging:
-                    outcome = record(_COMMANDS[name], sources, staging, settings)
+                    command = partial(run, drafts=staging.earlier) if name == "run" else _COMMANDS[name]
+                    outcome = record(name, command, sources, staging.folder, settings)
+    except OSError as error:
+        raise InputError(f"{error.filename or 'A file'} cannot be used: {error.strerror or error}.") from None
     except (Py4JJavaError, PySparkException) as error:
         if settings.spark.verbose:
             raise
@@ -54,7 +60,8 @@ def _inputs(spark: SparkSession, name: str, sources: Sequence[str], settings: Se
     further = {
         "impute": [settings.impute.model],
         "mcmc": [settings.mcmc.model],
-        "evaluate": [settings.evaluate.holes, settings.evaluate.completed],
+        "evaluate": [settings.evaluate.holes, settings.evaluate.completed, settings.evaluate.model],
+        "promote": [settings.promote.candidate],
         "run": [settings.impute.model, settings.mcmc.model],
     }
     given = [*sources, *filter(None, further.get(name, []))]

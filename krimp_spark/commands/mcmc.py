@@ -15,6 +15,8 @@ from krimp_spark.frames import numbers as frames
 from krimp_spark.mcmc.layout import places_among
 from krimp_spark.mcmc.model import Model
 from krimp_spark.progress import stage
+from krimp_spark.report import content, exhibits
+from krimp_spark.report.content import Section
 from krimp_spark.settings import Settings
 
 
@@ -46,7 +48,17 @@ def mcmc(sources: Sequence[str], folder: Location, settings: Settings) -> Outcom
     }
     summary = [*_model_lines(model), filled_line(result.filled, n_rows, f", {n_imputations} time(s) over")]
     notes = list(_unknown_level_notes(result)) if saved else column_notes(result.notes)
-    return Outcome(summary, notes, counts, metrics)
+    finding = f"MCMC drew {counts['filled']:,} missing numbers, {n_imputations} time(s) over. Its chains converged."
+    sections = [
+        Section(
+            title="What MCMC filled",
+            paragraphs=summary[:-1],
+            exhibits=[content.counts("Numbers filled", result.filled, 8)],
+        ),
+        exhibits.number_distributions(model, result.survey.sample, settings.seed),
+        exhibits.traces(model),
+    ]
+    return Outcome(summary, notes, counts, metrics, [finding], sections)
 
 
 def _model_lines(model: Model) -> Iterator[str]:

@@ -11,12 +11,13 @@ from krimp_spark.commands.outcome import Outcome
 from krimp_spark.commands.reporting import table_lines
 from krimp_spark.engine.columns import quoted
 from krimp_spark.engine.files import Location
-from krimp_spark.engine.results import read_manifest
+from krimp_spark.engine.results import whole_result
 from krimp_spark.errors import InputError
 from krimp_spark.evaluation.rubin import Pooled
 from krimp_spark.frames.pooling import Estimate, Pooler
 from krimp_spark.frames.terms import MOST_VALUES, Term
 from krimp_spark.progress import stage
+from krimp_spark.report import content
 from krimp_spark.settings import PoolSettings, Settings
 
 _MOST_PRINTED = 200
@@ -48,11 +49,18 @@ def estimated(spark: SparkSession, source: str, settings: Settings) -> Estimated
 
     level = f"{100 * wanted.confidence:g}% interval"
     titles = [*wanted.by, "estimand", "term", "estimate", level, "missing information"]
-    summary = table_lines(titles, [_cells(each) for each in estimates[:_MOST_PRINTED]], len(wanted.by) + 2)
+    shown = content.table("Estimates", titles, [_cells(each) for each in estimates[:_MOST_PRINTED]])
+    summary = table_lines(titles, shown.rows, len(wanted.by) + 2)
     notes = [f"In some groups there is no estimate of {', '.join(failed[:5])}: {why}."] if failed else []
     if len(estimates) > _MOST_PRINTED:
         notes.append(f"These are the first {_MOST_PRINTED} of {len(estimates):,} estimates. --output has them all.")
-    outcome = Outcome(summary, notes, {"estimates": len(estimates), "imputations": n_imputations})
+    counts = {"estimates": len(estimates), "imputations": n_imputations}
+    finding = (
+        f"Pooled {len(estimates):,} estimates over {n_imputations} imputations. Their intervals allow for the holes."
+    )
+    outcome = Outcome(
+        summary, notes, counts, {}, [finding], [content.Section(title="What the data show", exhibits=[shown])]
+    )
     return Estimated(_as_frame(estimates, data, wanted.by), outcome)
 
 
@@ -89,7 +97,7 @@ def _as_frame(estimates: list[Estimate], data: DataFrame, by: Sequence[str]) -> 
 def _multiple_imputation(given: Location) -> tuple[Location, dict[str, Any]]:
     given.matches()  # refuses a path where there is nothing
     for place in (given, given / "mcmc", *([given.parent] if given.name == "data" else [])):
-        manifest = read_manifest(place)
+        manifest = whole_result(place)
         if manifest and manifest["command"] in ("mcmc", "impute"):
             if manifest["counts"]["imputations"] < 2:
                 raise InputError(

@@ -1,76 +1,66 @@
 """`sessionise`: logs in; sessions and rejected lines out."""
 
 import json
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from textwrap import shorten
 from typing import Any
-
-from pyspark.sql import Observation
-from pyspark.sql import functions as F
+from urllib.parse import unquote
 
 from krimp_spark.commands.outcome import Outcome
 from krimp_spark.engine.files import Location
+from krimp_spark.engine.writing import write_derived
 from krimp_spark.frames import sessions as frames
-from krimp_spark.frames.parsing import Parsed, parse_logs
+from krimp_spark.frames.parsing import COPY, Parsed, parse_logs
 from krimp_spark.frames.robots import IMPUTED_ROBOT
 from krimp_spark.logs import window
+from krimp_spark.logs.counts import SessionCounts
 from krimp_spark.logs.hosts import holds_address
 from krimp_spark.logs.sessions import TOO_FAST
-from krimp_spark.logs.views import OUTSIDE, ROBOT
 from krimp_spark.progress import stage
+from krimp_spark.report import log_exhibits
 from krimp_spark.settings import Gap, Settings
 
-_FATES = OUTSIDE, ROBOT, TOO_FAST, IMPUTED_ROBOT
 _LEAST_VIEWS_TO_JUDGE = 50
 
 
 def sessionise(sources: Sequence[str], folder: Location, settings: Settings) -> Outcome:
     with stage("parse", "Parsing the logs"):
-        parsed = parse_logs(folder.spark, sources, settings.logs)
+        parsed = parse_logs(folder.spark, sources, settings.logs, folder.is_on_driver and not settings.spark.partitions)
     result = frames.sessionise(parsed, settings)
-    with stage("sessions", "Building sessions"):
-        counts = _written(parsed, result, folder)
+    with stage("write", "Writing the sessions"):
+        found = result.everything.map(SessionCounts.of).reduce(SessionCounts.merge, SessionCounts())
+        robots = {"robots": frames.published(IMPUTED_ROBOT)} if found.by_fate[IMPUTED_ROBOT] else {}
+        write_derived(result.everything, {"sessions": frames.published(), **robots}, folder)
+        write_derived(parsed.pieces, {"rejects": parsed.rejects()}, folder)
     with stage("outages", "Looking for outages"):
         outages = frames.undeclared_outages(parsed, result.site, settings.gaps)
+
+    counts = _counts(parsed, found)
     metrics = {
         "site_hosts": [host for host in result.site.hosts if not holds_address(host)],
         "main_host": result.site.main_host,
         "outages": [gap.model_dump(mode="json") for gap in outages],
     }
     notes = [*_input_notes(parsed, settings), *_session_notes(counts, result, settings), *_outage_notes(outages)]
-    return Outcome(_summary(counts), notes, counts, metrics)
+    summary = _summary(counts)
+    findings = [f"{summary[1].removesuffix('.')}, from {counts['lines']:,} lines.", *summary[2:]]
+    sections = [log_exhibits.fates(counts), log_exhibits.losses(found, settings.gaps, outages)]
+    return Outcome(summary, notes, counts, metrics, findings, sections)
 
 
-def _written(parsed: Parsed, result: frames.Sessionised, folder: Location) -> dict[str, Any]:
-    """Write the tables, and count on the way what only whole sessions can show."""
-    tally, files = parsed.census.tally, parsed.census.outline()[1].values()
-    is_kept, observation = F.col("fate").isNull(), Observation()
-    figures = {
-        "sessions": F.count_if(is_kept),
-        "in_gaps": F.count_if(is_kept & (F.size("pages_unknown") > 0)),
-        "without_agent": F.count_if(is_kept & F.col("device").isNull()),
-        "cut": F.count_if(is_kept & F.col("was_cut")),
-        "robots_by_rate": F.count_if(F.col("fate") == TOO_FAST),
-        "robots_imputed": F.count_if(F.col("fate") == IMPUTED_ROBOT),
-    } | {fate: F.sum(F.when(F.col("fate") == fate, F.col("page_views"))) for fate in _FATES}
-    observed = result.everything.observe(observation, *(figure.alias(name) for name, figure in figures.items()))
-    frames.published(observed).write.parquet((folder / "sessions").uri)
-    seen = dict(observation.get)
-    dropped = Counter({fate: seen.pop(fate) or 0 for fate in _FATES})
-
-    n_rejected = sum(file.n_rejected for file in files)
-    (parsed.rejects() if n_rejected else parsed.rejects().limit(0)).write.parquet((folder / "rejects").uri)
-    if seen["robots_imputed"]:
-        frames.published(result.everything, IMPUTED_ROBOT).write.parquet((folder / "robots").uri)
+def _counts(parsed: Parsed, found: SessionCounts) -> dict[str, Any]:
+    filtered, kept = parsed.filtered + found.views_by_fate, parsed.census.tally.kept - found.views_by_fate.total()
+    n_copied = sum(n_lines for why, n_lines in parsed.skipped.values() if why == COPY)
     return {
-        "lines": sum(file.n_lines for file in files),
-        "kept": tally.kept - dropped.total(),
-        "filtered": tally.filtered.total() + dropped.total(),
-        "rejected": n_rejected,
-        **seen,
-        "filtered_by_reason": dict(sorted((tally.filtered + dropped).items())),
-        "files": len(files),
+        "lines": sum(file.n_lines for file in parsed.census.files.values()) + n_copied,
+        "kept": kept,
+        "filtered": filtered.total(),
+        "rejected": parsed.n_rejected,
+        **{name: own.total() for name, own in found.by_hour.items()},
+        "robots_by_rate": found.by_fate[TOO_FAST],
+        "robots_imputed": found.by_fate[IMPUTED_ROBOT],
+        "filtered_by_reason": dict(sorted(filtered.items())),
+        "files": len(parsed.census.files.keys() | parsed.skipped.keys()),
         "files_outside_window": parsed.logs.n_unread_files,
     }
 
@@ -94,8 +84,10 @@ def _summary(counts: dict[str, Any]) -> list[str]:
 
 def _input_notes(parsed: Parsed, settings: Settings) -> Iterator[str]:
     tally = parsed.census.tally
-    for why in sorted(set(parsed.skipped.values())):
-        names = ", ".join(file.rpartition("/")[2] for file, own in parsed.skipped.items() if own == why)
+    for why in sorted({why for why, _ in parsed.skipped.values()}):
+        names = ", ".join(
+            sorted(unquote(file).rpartition("/")[2] for file, own in parsed.skipped.items() if own[0] == why)
+        )
         yield f"Passed over ({why}): {shorten(names, 300)}."
     busiest = max(tally.busiest.values(), default=0)
     if busiest > max(tally.kept / 2, _LEAST_VIEWS_TO_JUDGE):

@@ -10,7 +10,7 @@ FORMAT_CHANGE = OPENING + timedelta(days=1)  # until then, lines have no referre
 GAP_START, GAP_END = OPENING + timedelta(days=2), OPENING + timedelta(days=3)
 GAP_SECTION = "/shop/"
 
-_AGENTS = {
+AGENTS = {
     "desktop": "Mozilla/5.0 (Windows NT 10.0; Win64; x64; rv:125.0) Gecko/20100101 Firefox/125.0",
     "mobile": "Mozilla/5.0 (iPhone; CPU iPhone OS 17_4 like Mac OS X) AppleWebKit/605.1.15 (KHTML, like Gecko) "
     "Version/17.4 Mobile/15E148 Safari/604.1",
@@ -60,7 +60,7 @@ def visits(count: int, seed: int = 0) -> list[Visit]:
 
 def logged(happened: list[Visit]) -> Iterator[str]:
     for number, visit in enumerate(happened):
-        agent, referrer = _AGENTS[visit.device], visit.referrer
+        agent, referrer = AGENTS[visit.device], visit.referrer
         for time, page in visit.views:
             if not (page.startswith(GAP_SECTION) and GAP_START <= time < GAP_END):
                 yield _line(visit.address, time, page, referrer, agent)

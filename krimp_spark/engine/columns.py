@@ -2,9 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
+from inspect import signature
+from typing import Any
 
+import pyarrow as pa
 from pyspark.sql import Column
 from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import to_arrow_type
+from pyspark.sql.types import DataType
 
 from krimp_spark.errors import InputError
 
@@ -19,3 +24,9 @@ def require_columns(wanted: Iterable[str], present: Sequence[str], wanted_by: st
             close = get_close_matches(name, present, 1)
             hint = f"Did you mean '{close[0]}'?" if close else f"It has: {', '.join(present[:20])}."
             raise InputError(f"The table has no column '{name}', which {wanted_by} names. {hint}")
+
+
+def arrow_type(kind: DataType) -> pa.DataType:
+    """Spark 4 asks for a time zone, and 3.5 takes none."""
+    zone: dict[str, Any] = {"timezone": "UTC"} if "timezone" in signature(to_arrow_type).parameters else {}
+    return to_arrow_type(kind, **zone)

@@ -9,7 +9,8 @@ from krimp_spark.arrays import starts_of
 from krimp_spark.codetable.krimp import Compression
 from krimp_spark.codetable.table import CodeTable
 from krimp_spark.completion.model import Model
-from krimp_spark.engine.model_files import VISIBLE, Folder, opened_model, read_part, write_about, write_part
+from krimp_spark.engine.files import Location
+from krimp_spark.engine.model_files import VISIBLE, opened_model, read_part, write_about, write_part
 from krimp_spark.itemsets.sets import Itemsets
 from krimp_spark.itemsets.vocabulary import Column, Vocabulary
 from krimp_spark.tabular.bins import Bins
@@ -31,7 +32,7 @@ class TableModel(NamedTuple):
         return pa.array(pool.kept + pool.donors) if pool else vocabulary.values_of(position)
 
 
-def save_model(whole: TableModel, folder: Folder) -> None:
+def save_model(whole: TableModel, folder: Location) -> None:
     model, recoding = whole
     vocabulary, table = model.vocabulary, model.compression.table
     singles = Itemsets(np.arange(table.n_items + 1), np.arange(table.n_items, dtype=np.int32), table.item_usage)
@@ -62,7 +63,7 @@ def save_model(whole: TableModel, folder: Folder) -> None:
     write_about(folder / _ABOUT, about)
 
 
-def load_model(place: Folder) -> TableModel:
+def load_model(place: Location) -> TableModel:
     with opened_model(place, _ABOUT, "impute") as (folder, about):
         items, code_table, known = (read_part(folder / name) for name in (_ITEMS, VISIBLE, _KNOWN))
         columns = tuple(Column(**column) for column in about["columns"])

@@ -1,9 +1,9 @@
 """Log files, and tables of events, as runs of lines."""
 
 from collections.abc import Iterator, Sequence
-from functools import reduce
+from functools import partial, reduce
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,15 +11,18 @@ import pyarrow.compute as pc
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
+from krimp_spark.engine import local_lines
+from krimp_spark.engine.cluster import has_jvm, n_cores
 from krimp_spark.engine.events import event_lines
 from krimp_spark.engine.files import Location, distinct_files, matching, refuse_skipped
 from krimp_spark.engine.log_windows import files_within
 from krimp_spark.engine.reading import is_catalog_table
 from krimp_spark.engine.spark_partitions import Batches, SparkPartitions
 from krimp_spark.engine.text_lines import text_lines
+from krimp_spark.engine.thread_partitions import ThreadPartitions, no_spark
 from krimp_spark.errors import InputError
 from krimp_spark.logs import window
-from krimp_spark.logs.census import Split
+from krimp_spark.logs.pieces import Split
 from krimp_spark.settings import LogSettings
 
 _UNREADABLE = {
@@ -51,39 +54,62 @@ _NEVER_READ = (
 )
 
 
+Runs = SparkPartitions[tuple[Split, pa.Array]] | ThreadPartitions[tuple[Split, pa.Array]]
+
+
 class Logs(NamedTuple):
-    runs: SparkPartitions[tuple[Split, pa.Array]]
+    runs: Runs
     unread: window.Span  # of what was passed over for lying outside the window
     n_unread_files: int
     tables: list[str]  # the names of those splits' files that are rows of events
 
 
-def open_logs(spark: SparkSession, sources: Sequence[str], settings: LogSettings) -> Logs:
-    tables = {source: spark.table(source) for source in sources if is_catalog_table(spark, source)}
-    files = distinct_files(matching(spark, [source for source in sources if source not in tables]))
-    refuse_skipped(files)
-    for file in files:
-        if file.name.lower().endswith(_NEVER_READ):
-            raise InputError(why_unreadable(file) or f"{file} is packed in a way that Spark cannot read. Unpack it.")
-    parquet = [file for file in files if file.name.endswith(".parquet") or settings.format == ("parquet",)]
+def open_logs(spark: SparkSession, sources: Sequence[str | DataFrame], settings: LogSettings, stay_here: bool) -> Logs:
+    """With `stay_here`, local files are read by the driver's threads, and nothing made of them can go to Spark."""
+    paths = [source for source in sources if isinstance(source, str) and not is_catalog_table(spark, source)]
+    tables = {
+        source if isinstance(source, str) else f"DataFrame {at}": spark.table(source)
+        if isinstance(source, str)
+        else source
+        for at, source in enumerate(sources, 1)
+        if not isinstance(source, str) or source not in paths
+    }
+    texts, parquet = _files(spark, paths, settings) if has_jvm(spark) else ([], [])
     if parquet:
         tables[str(parquet[0].parent)] = spark.read.parquet(*(file.for_reader for file in parquet), mergeSchema=True)
-    texts = sorted(set(files) - set(parquet), key=str)
     chosen, unread = files_within(texts, settings)
-    frames = [text_lines(spark, chosen)] if chosen else []
+    if stay_here and not tables and local_lines.can_read(chosen):
+        if next(local_lines.chunks(chosen), None) is None:
+            raise no_lines(sources)
+        here = ThreadPartitions[Any](partial(local_lines.chunks, chosen), no_spark, n_cores(spark), False)
+        return Logs(here.map(local_lines.run_of), unread, len(texts) - len(chosen), [])
+
+    paths = [file.for_reader for file in chosen] if has_jvm(spark) else paths
+    frames = [text_lines(spark, paths)] if paths else []
     for name, table in tables.items():
         lines, logged = event_lines(table, name, settings)
         frames.append(
             lines.select(F.lit(name).alias("file"), F.spark_partition_id().cast("long").alias("split"), "line")
         )
         unread = unread.hull(logged)
-    if not frames or (lines := reduce(DataFrame.union, frames)).isEmpty():
+    if not frames or (lines := reduce(lambda one, other: one.union(other), frames)).isEmpty():
         raise no_lines(sources)
     return Logs(SparkPartitions.of(lines).stream(_runs), unread, len(texts) - len(chosen), list(tables))
 
 
-def no_lines(sources: Sequence[str]) -> InputError:
-    return InputError(f"There are no log lines in {', '.join(sources)}. Give a log that is not empty.")
+def _files(spark: SparkSession, paths: list[str], settings: LogSettings) -> tuple[list[Location], list[Location]]:
+    """Those of text, and those of Parquet."""
+    files = distinct_files(matching(spark, paths))
+    refuse_skipped(files)
+    for file in files:
+        if file.name.lower().endswith(_NEVER_READ):
+            raise InputError(why_unreadable(file) or f"{file} is packed in a way that Spark cannot read. Unpack it.")
+    parquet = [file for file in files if file.name.endswith(".parquet") or settings.format == ("parquet",)]
+    return sorted(set(files) - set(parquet), key=str), parquet
+
+
+def no_lines(sources: Sequence[object]) -> InputError:
+    return InputError(f"There are no log lines in {', '.join(map(str, sources))}. Give a log that is not empty.")
 
 
 def why_unreadable(file: Location) -> str | None:

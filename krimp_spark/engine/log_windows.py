@@ -16,7 +16,7 @@ from krimp_spark.engine.files import Location
 from krimp_spark.engine.text_lines import text_lines
 from krimp_spark.errors import InputError
 from krimp_spark.logs import window
-from krimp_spark.logs.census import times_of
+from krimp_spark.logs.pieces import times_of
 from krimp_spark.logs.window import Span
 from krimp_spark.settings import LogSettings
 
@@ -68,7 +68,7 @@ def _glance(file: Location, settings: LogSettings) -> _Glance:
 def _skimmed(glances: dict[Location, _Glance], settings: LogSettings) -> dict[Location, _Glance]:
     """Only unpacking shows where a compressed file ends. The JVM does that, and hands over one line in thousands."""
     spark = next(iter(glances)).spark
-    lines = text_lines(spark, list(glances)).withColumn("at", F.monotonically_increasing_id())
+    lines = text_lines(spark, [file.for_reader for file in glances]).withColumn("at", F.monotonically_increasing_id())
     blocks = lines.where(F.length("line") > 0).groupBy("file", "split", F.floor(F.col("at") / _SKIMMED_LINES))
     samples = defaultdict[str, list[bytes]](list)
     for row in sorted(blocks.agg(F.min_by("line", "at"), F.max_by("line", "at")).collect(), key=lambda row: row[:3]):

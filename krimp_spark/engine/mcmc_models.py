@@ -3,7 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
-from krimp_spark.engine.model_files import VISIBLE, Folder, opened_model, read_part, write_about, write_part
+from krimp_spark.engine.files import Location
+from krimp_spark.engine.model_files import VISIBLE, opened_model, read_part, write_about, write_part
 from krimp_spark.mcmc.chains import Posterior
 from krimp_spark.mcmc.donors import Donors
 from krimp_spark.mcmc.fields import Field
@@ -18,7 +19,7 @@ _SCALE = [(name, pa.from_numpy_dtype(kind)) for name, kind in Scale.__annotation
 _NUMBERS = pa.list_(pa.float64())
 
 
-def save_model(model: Model, folder: Folder) -> None:
+def save_model(model: Model, folder: Location) -> None:
     layout, posterior = model.layout, model.posterior
     scales = [field._asdict() | scale._asdict() for field, scale in zip(layout.fields, layout.scales, strict=True)]
     write_part(folder / VISIBLE, pa.Table.from_pylist(scales, pa.schema(_FIELD + _SCALE)))
@@ -34,7 +35,7 @@ def save_model(model: Model, folder: Folder) -> None:
     write_about(folder / _ABOUT, about)
 
 
-def load_model(place: Folder) -> Model:
+def load_model(place: Location) -> Model:
     with opened_model(place, _ABOUT, "mcmc") as (folder, about):
         rows = read_part(folder / VISIBLE).to_pylist()
         fields = [Field(row.pop("column"), row.pop("key")) for row in rows]
@@ -50,4 +51,6 @@ def load_model(place: Folder) -> Model:
         }
         if list(donors) != [place for place, scale in enumerate(layout.scales) if scale.from_donors]:
             raise ValueError("its files do not belong together")
-        return Model(layout, Posterior(mean, draws, **about["convergence"]), donors, about["rank"], about["shards"])
+        return Model(
+            layout, Posterior(mean, draws, **about["convergence"], traces={}), donors, about["rank"], about["shards"]
+        )

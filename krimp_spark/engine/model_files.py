@@ -1,11 +1,8 @@
 """What all models on disk share: a JSON file with the format version, and checksummed Parquet files beside it."""
 
 import json
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -18,45 +15,12 @@ from krimp_spark.errors import InputError
 VISIBLE = "part-0.parquet"  # readers of the folder see this file alone; they skip the names that start with _
 
 
-@dataclass(frozen=True)
-class PlainPath:
-    """As much of a `Location` as a model needs, for a local path and no JVM."""
-
-    path: Path
-
-    def __str__(self) -> str:
-        return str(self.path)
-
-    def __truediv__(self, name: str) -> "PlainPath":
-        return PlainPath(self.path / name)
-
-    @property
-    def name(self) -> str:
-        return self.path.name
-
-    def exists(self) -> bool:
-        return self.path.exists()
-
-    def read(self) -> bytes:
-        return self.path.read_bytes()
-
-    def write(self, content: bytes) -> None:
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        self.path.write_bytes(content)
-
-    def delete(self) -> None:
-        shutil.rmtree(self.path)
-
-
-Folder = Location | PlainPath
-
-
-def write_about(file: Folder, about: dict[str, Any]) -> None:
+def write_about(file: Location, about: dict[str, Any]) -> None:
     file.write(json.dumps({"format_version": FORMAT_VERSION, **about}, indent=2).encode())
 
 
 @contextmanager
-def opened_model(place: Folder, about_name: str, command: str) -> Iterator[tuple[Folder, dict[str, Any]]]:
+def opened_model(place: Location, about_name: str, command: str) -> Iterator[tuple[Location, dict[str, Any]]]:
     """`place` is a model's folder, or the output of a command that made one. Errors within mean that it is damaged."""
     folders = (place, place / "model", place / f"{command}/model")
     folder = next((folder for folder in folders if (folder / about_name).exists()), None)
@@ -70,13 +34,13 @@ def opened_model(place: Folder, about_name: str, command: str) -> Iterator[tuple
         raise InputError(f"The model at {folder} is damaged ({error}). Restore it, or fit it again.") from None
 
 
-def write_part(file: Folder, table: pa.Table) -> None:
+def write_part(file: Location, table: pa.Table) -> None:
     sink = pa.BufferOutputStream()
     pq.write_table(table, sink, write_page_checksum=True)
     file.write(sink.getvalue().to_pybytes())
 
 
-def read_part(file: Folder) -> pa.Table:
+def read_part(file: Location) -> pa.Table:
     if not file.exists():
         raise ValueError(f"{file.name} is missing")
     return pq.ParquetFile(pa.BufferReader(file.read()), page_checksum_verification=True).read()

@@ -1,7 +1,6 @@
 """pandas DataFrames as tables, with no JVM."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NoReturn
 
 import numpy as np
 import pandas as pd
@@ -11,6 +10,7 @@ from pyspark.sql.pandas.types import from_arrow_schema
 from krimp_spark.engine.columns import require_columns
 from krimp_spark.engine.local_parquet import as_spark_gives
 from krimp_spark.engine.table import Table
+from krimp_spark.engine.thread_partitions import no_spark
 from krimp_spark.errors import InputError
 from krimp_spark.itemsets.closed import DRIVER_THREADS
 
@@ -36,13 +36,15 @@ def table_of(frame: pd.DataFrame, id_column: str | None = None) -> Table:
         raise InputError(f"The id column '{id_column}' has a null or a duplicate. Give each row its own id.")
     positions = np.arange(len(frame))
     ids = (ids if pd.api.types.is_integer_dtype(ids) else ids.astype(str)).to_numpy() if ids.is_unique else positions
-    table = pa.table(columns | {POSITION: positions, _ID: pa.array(ids).cast(pa.string())})
+    return in_memory(pa.table(columns | {POSITION: positions, _ID: pa.array(ids).cast(pa.string())}), _ID)
 
+
+def in_memory(table: pa.Table, id_column: str) -> Table:
     def scan(wanted: Sequence[str]) -> Iterator[pa.RecordBatch]:
         return iter(table.select(wanted).to_batches(_BATCH_ROWS))
 
     schema = from_arrow_schema(table.schema, prefer_timestamp_ntz=True)
-    return Table(schema, _ID, _no_spark, scan, DRIVER_THREADS, fits_memory=True)
+    return Table(schema, id_column, no_spark, scan, DRIVER_THREADS, fits_memory=True)
 
 
 def like(frame: pd.DataFrame, batches: Iterable[pa.RecordBatch], changed: Iterable[str], copy: str) -> pd.DataFrame:
@@ -99,7 +101,3 @@ def _with_dtype(cells: pa.ChunkedArray, given: pd.Series) -> pd.Series:
         return values if is_widened or is_retyped else values.astype(given.dtype)
     except (TypeError, ValueError, OverflowError):  # it cannot hold a null, or a saved model's value
         return values.convert_dtypes()
-
-
-def _no_spark() -> NoReturn:
-    raise AssertionError("a pandas table never needs Spark")

@@ -11,12 +11,13 @@ from pyspark.sql import Column, DataFrame, DataFrameReader, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import IntegralType, LongType, StringType, StructField, StructType
 
+from krimp_spark.engine.cluster import has_jvm, n_cores, n_partitions
 from krimp_spark.engine.columns import quoted, require_columns
 from krimp_spark.engine.delimited import read_text_columns
 from krimp_spark.engine.files import Location, distinct_files, refuse_skipped
 from krimp_spark.engine.local_parquet import LocalParquet
 from krimp_spark.engine.number_types import with_number_types
-from krimp_spark.engine.results import read_manifest
+from krimp_spark.engine.results import whole_result
 from krimp_spark.engine.table import Table
 from krimp_spark.errors import InputError
 from krimp_spark.progress import stage
@@ -37,7 +38,8 @@ class _Store(NamedTuple):
 
 def is_catalog_table(spark: SparkSession, source: str) -> bool:
     looks_like_name = re.fullmatch(r"[A-Za-z_]\w*(\.\w+){0,2}", source)
-    return bool(looks_like_name) and not Location.of(spark, source).exists() and spark.catalog.tableExists(source)
+    is_path = has_jvm(spark) and looks_like_name and Location.of(spark, source).exists()
+    return bool(looks_like_name) and not is_path and spark.catalog.tableExists(source)
 
 
 def read_table(
@@ -86,7 +88,7 @@ def _local_table(
     spark: SparkSession, local: LocalParquet, schema: StructType, id_column: str, open_frame: Callable[[], DataFrame]
 ) -> Table:
     scan = partial(local.batches, numbering=None if id_column in local.schema.names else id_column)
-    return Table(schema, id_column, open_frame, scan, spark.sparkContext.defaultParallelism, local.fits_memory)
+    return Table(schema, id_column, open_frame, scan, n_cores(spark), local.fits_memory)
 
 
 def id_column_of(names: Sequence[str], settings: Settings) -> str:
@@ -121,8 +123,8 @@ def _prepared(
         frame = _numbered(frame, F.spark_partition_id() if kind in ("catalog", "frame") else _file_split())
     require_columns([id_column], frame.columns, "--id-column")
 
-    cores, partitions = frame.sparkSession.sparkContext.defaultParallelism, settings.spark.partitions
-    if partitions or (kind != "frame" and frame.rdd.getNumPartitions() < cores):
+    cores, partitions = n_cores(frame.sparkSession), settings.spark.partitions
+    if partitions or (kind != "frame" and n_partitions(frame) < cores):
         frame = frame.repartition(partitions or cores, quoted(id_column)).persist()
     elif kind not in ("parquet", "frame"):  # a caller's frame is the caller's to cache
         frame = frame.persist()
@@ -173,7 +175,7 @@ def _open(spark: SparkSession, source: str) -> _Store:
 
 
 def _table_within(place: Location) -> Location:
-    manifest = read_manifest(place)
+    manifest = whole_result(place)
     if manifest is None:
         return place
     if manifest["command"] == "mcmc":

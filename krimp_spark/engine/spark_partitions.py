@@ -2,7 +2,7 @@
 
 import math
 import pickle
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import reduce
@@ -14,10 +14,13 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql.types import StructType
 
+from krimp_spark.engine.cluster import n_cores, n_partitions
+from krimp_spark.engine.ordering import plain_columns
 from krimp_spark.partitions import Block, Partitions, Result
 
 Batches = Iterable[pa.RecordBatch]
 
+_PARTITION_ROWS = 2_000_000
 _FAN_IN = 8  # the most results that a task, or the driver, is given to merge
 
 
@@ -42,17 +45,17 @@ class SparkPartitions(Partitions[Block]):
         read = self.read
         return SparkPartitions(self.source, lambda batches: function(read(batches)))
 
-    def reduce(self, merge: Callable[[Block, Block], Block]) -> Block:
+    def partial_results(self, merge: Callable[[Block, Block], Block]) -> list[Block]:
         def merged(blocks: Iterable[Block]) -> Iterator[tuple[int, Block]]:
             blocks = iter(blocks)
             for first in blocks:
                 yield 0, reduce(merge, blocks, first)
 
-        results, count = self.stream(merged)._stored(), self.source.rdd.getNumPartitions()
+        results, count = self.stream(merged)._stored(), n_partitions(self.source)
         while count > _FAN_IN:
             count = math.ceil(count / _FAN_IN)
             results = _opened(results.repartition(count)).map(itemgetter(1)).stream(merged)._stored()
-        return reduce(merge, (pickle.loads(row.block) for row in results.collect()))
+        return [pickle.loads(row.block) for row in results.collect()]
 
     def regroup(
         self,
@@ -71,7 +74,7 @@ class SparkPartitions(Partitions[Block]):
         return self
 
     def persisted(self) -> "SparkPartitions[Block]":
-        """The same blocks, kept until `source` is unpersisted."""
+        """The same blocks, kept until they are released."""
         return _opened(self.map(lambda block: (0, block))._stored().persist()).map(itemgetter(1))
 
     @contextmanager
@@ -80,7 +83,18 @@ class SparkPartitions(Partitions[Block]):
         try:
             yield persisted
         finally:
-            persisted.source.unpersist()
+            persisted.release()
+
+    def release(self) -> None:
+        self.source.unpersist()
+
+    def sorted_by(
+        self: "SparkPartitions[pa.RecordBatch]", names: Sequence[str], schema: StructType, n_rows: int
+    ) -> "SparkPartitions[pa.RecordBatch]":
+        """Rows with the same first key meet in one partition, and its batches come in order."""
+        count = max(n_cores(self.source.sparkSession), n_rows // _PARTITION_ROWS)
+        rows = self.map(plain_columns).to_frame(schema)
+        return SparkPartitions.of(rows.repartition(count, names[0]).sortWithinPartitions(*names))
 
     def to_frame(self: "SparkPartitions[pa.RecordBatch]", schema: StructType | str) -> DataFrame:
         """Columns are bound by position."""

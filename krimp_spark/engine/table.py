@@ -6,10 +6,9 @@ from functools import cache
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
-from pyspark.sql.pandas.types import to_arrow_type
 from pyspark.sql.types import DataType, IntegralType, StructField, StructType
 
-from krimp_spark.engine.columns import quoted, require_columns
+from krimp_spark.engine.columns import arrow_type, quoted, require_columns
 from krimp_spark.engine.spark_partitions import SparkPartitions
 from krimp_spark.engine.thread_partitions import ThreadPartitions
 from krimp_spark.settings import TableSettings
@@ -69,7 +68,7 @@ class Table:
 
         markers, types = (
             self.markers,
-            {name: to_arrow_type(self.retyped[name]) for name in names if name in self.retyped},
+            {name: arrow_type(self.retyped[name]) for name in names if name in self.retyped},
         )
 
         def prepared(batch: pa.RecordBatch) -> pa.RecordBatch:

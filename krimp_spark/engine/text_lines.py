@@ -1,21 +1,19 @@
 """Text files as a DataFrame of lines."""
 
-from collections.abc import Sequence
-
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from krimp_spark.engine.files import Location
 from krimp_spark.logs.grammar import MAX_LINE_BYTES
 
+LONGEST_KEPT = MAX_LINE_BYTES + 1000  # enough of a line's end to show that it is too long
 # Hadoop passes over a longer line. Without a limit, it would fill the JVM's memory with one.
 _OPTIONS = {"mapreduce.input.linerecordreader.line.maxlength": str(2**26), "ignoreCorruptFiles": "false"}
 
 
-def text_lines(spark: SparkSession, files: Sequence[Location]) -> DataFrame:
+def text_lines(spark: SparkSession, paths: list[str]) -> DataFrame:
     """Each line as bytes, with its file and the offset of its split. Of a line that is too long, only the end."""
-    lines = spark.read.options(**_OPTIONS).text([file.for_reader for file in files])
-    line, most = F.col("value").cast("binary"), MAX_LINE_BYTES + 1000
+    lines = spark.read.options(**_OPTIONS).text(paths, recursiveFileLookup=True)
+    line, most = F.col("value").cast("binary"), LONGEST_KEPT
     return lines.select(
         F.col("_metadata.file_path").alias("file"),
         F.col("_metadata.file_block_start").alias("split"),

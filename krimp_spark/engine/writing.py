@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -12,6 +12,7 @@ from pyspark import TaskContext
 from pyspark.sql import DataFrame
 from pyspark.sql.types import StructType
 
+from krimp_spark.engine.columns import arrow_type
 from krimp_spark.engine.files import Location
 from krimp_spark.engine.local_parquet import SPARK_SCHEMA_KEY
 from krimp_spark.engine.spark_partitions import Batches
@@ -20,7 +21,7 @@ from krimp_spark.engine.table import Source
 
 class Derived(NamedTuple):
     schema: StructType
-    make: Callable[[pa.RecordBatch], Iterable[pa.RecordBatch]]  # with the schema's names and types
+    make: Callable[[Any], Iterable[pa.RecordBatch]]  # with the schema's names and types
 
 
 def write_derived(source: Source, tables: Mapping[str, Derived], folder: Location) -> None:
@@ -50,8 +51,10 @@ def write_derived(source: Source, tables: Mapping[str, Derived], folder: Locatio
 
     for name in tables:
         (folder / name).make_folder()
-    source.stream(write).reduce(max)
-    for name in tables:
+    source.stream(write).reduce(max, 0)
+    for name, table in tables.items():
+        if not (folder / name).children():
+            _writer(f"{root}/{name}/part-0.parquet", pa.schema(arrow_type(table.schema)), table.schema, version).close()
         (folder / name / "_SUCCESS").write(b"")
 
 

@@ -12,7 +12,7 @@ from krimp_spark.arrays import Flags
 from krimp_spark.errors import InputError, TooLittleData
 from krimp_spark.evaluation.grid import Grid, Legend
 from krimp_spark.evaluation.hiding import Hider
-from krimp_spark.evaluation.methods import METHODS
+from krimp_spark.evaluation.methods import METHODS, Method
 from krimp_spark.evaluation.scores import CODE_SCORES, NUMBER_SCORES, Scorer, Scores
 from krimp_spark.evaluation.task import Answer, Task
 from krimp_spark.progress import stage
@@ -49,12 +49,14 @@ class Experiment:
         self.truth, self.legend, self.settings = truth, legend, settings
         self.hider = Hider(truth, legend, settings.evaluate)
         self.scorer = self._scorer(truth)
+        self.methods = METHODS
         self.failures: dict[str, str] = {}  # method -> why it has no scores
 
-    def trials(self) -> list[Trial]:
-        names = [
-            name for name in dict.fromkeys(self.settings.evaluate.methods) if METHODS[name].applies_to(self.legend)
-        ]
+    def named_methods(self) -> dict[str, Method]:
+        return {name: METHODS[name] for name in self.settings.evaluate.methods if METHODS[name].applies_to(self.legend)}
+
+    def trials(self, methods: dict[str, Method] | None = None) -> list[Trial]:
+        self.methods = names = self.named_methods() if methods is None else methods
         found: dict[tuple[str, int], list[Scores]] = defaultdict(list)
         for repeat in range(1, self.settings.evaluate.repeats + 1):
             for fold, split in enumerate(self.splits(repeat)):
@@ -82,7 +84,7 @@ class Experiment:
 
     def answer(self, name: str, split: Split, stream: list[int]) -> Answer:
         random = np.random.default_rng([self.settings.seed, zlib.crc32(name.encode()), *stream])
-        return METHODS[name].impute(Task(split.train, split.target, self.legend, self.settings, random))
+        return self.methods[name].impute(Task(split.train, split.target, self.legend, self.settings, random))
 
     def _scores(self, name: str, split: Split, stream: list[int]) -> Scores:
         started = time.perf_counter()

@@ -25,21 +25,25 @@ AIMS = (
 )
 
 
+def _command(name: str) -> str:
+    return METHODS[name].command if name in METHODS else "impute --model"
+
+
 def ranking(by_method: dict[str, Scores], aim: Aim) -> list[str]:
     scored = [name for name, scores in by_method.items() if aim.score in scores]
-    return sorted(scored, key=lambda name: (aim.sign * by_method[name][aim.score], not METHODS[name].command))
+    return sorted(scored, key=lambda name: (aim.sign * by_method[name][aim.score], not _command(name)))
 
 
 def recommendation(by_method: dict[str, Scores]) -> Iterator[str]:
     for aim in AIMS:
         if ranked := ranking(by_method, aim):
-            ours = next((name for name in ranked if METHODS[name].command), None)
+            ours = next((name for name in ranked if _command(name)), None)
             said = {name: aim.wording.format(by_method[name][aim.score]) for name in ranked}
             if ours == ranked[0]:
                 runner_up = f"; {ranked[1]} is next, with {said[ranked[1]]}" if ranked[1:] else ""
-                yield f"{aim.purpose}, use `{METHODS[ours].command}`: it has {said[ours]}{runner_up}."
+                yield f"{aim.purpose}, use `{_command(ours)}`: it has {said[ours]}{runner_up}."
             else:
-                beside = f"; `{METHODS[ours].command}` has {said[ours]}" if ours else ""
+                beside = f"; `{_command(ours)}` has {said[ours]}" if ours else ""
                 yield f"{aim.purpose}, the baseline {ranked[0]} does best, with {said[ranked[0]]}{beside}."
     mcmc, mean = by_method.get("mcmc"), by_method.get("mean")
     if mcmc and mcmc["coverage"] < _LEAST_COVERAGE:

@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 import pyarrow as pa
 from pyspark.sql import types as T
-from pyspark.sql.pandas.types import to_arrow_type
 
-from krimp_spark.engine.columns import require_columns
+from krimp_spark.engine.columns import arrow_type, require_columns
 from krimp_spark.engine.krimp_models import TableModel
 from krimp_spark.engine.spark_partitions import SparkPartitions
 from krimp_spark.engine.table import Table
@@ -129,7 +128,7 @@ def _is_set(kind: T.DataType) -> bool:
 
 def _can_hold(kind: T.DataType, values: pa.Array) -> bool:
     try:
-        values.cast(to_arrow_type(kind.elementType if isinstance(kind, T.ArrayType) else kind))
+        values.cast(arrow_type(kind.elementType if isinstance(kind, T.ArrayType) else kind))
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         return False
     return True

@@ -1,75 +1,98 @@
 """Parsing logs: once if all goes as usual, and again where the first pass shows that lines need more context."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 from urllib.parse import unquote
 
+import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.pandas.types import from_arrow_schema
 
+from krimp_spark.engine.cluster import has_jvm
 from krimp_spark.engine.files import Location
 from krimp_spark.engine.log_files import Logs, no_lines, open_logs, why_unreadable
 from krimp_spark.engine.spark_partitions import SparkPartitions
+from krimp_spark.engine.thread_partitions import ThreadPartitions
+from krimp_spark.engine.writing import Derived
 from krimp_spark.errors import InputError
-from krimp_spark.logs.census import ANY_SPLIT, Census, Piece, Split, Stretch, copies, pieces_of
+from krimp_spark.logs.census import Census, copies
 from krimp_spark.logs.formats import EVENTS
 from krimp_spark.logs.grammar import grammar
 from krimp_spark.logs.masking import masked
+from krimp_spark.logs.pieces import ANY_SPLIT, Piece, Split, Stretch, pieces_of
 from krimp_spark.logs.views import Reading
 from krimp_spark.settings import LogSettings
 
 COPY, ERROR_LOG = "copy of another file", "error log"
 _ERROR_LOG_NAME = re.compile(r"(?i:error)[^/]*$|ELBAccessLogTestFile$")
+_REJECTS = pa.schema([("file", pa.string()), ("line", pa.int64()), ("reason", pa.string())])
+
+Pieces = SparkPartitions[Piece] | ThreadPartitions[Piece]
 
 
 class Parsed(NamedTuple):
     logs: Logs
-    pieces: SparkPartitions[Piece]  # persisted
-    census: Census
+    pieces: Pieces  # persisted
+    census: Census  # without the copies
     is_mixed: bool
-    skipped: dict[str, str]  # file -> why
+    skipped: dict[str, tuple[str, int]]  # file -> why, and how many of its lines
 
-    def rejects(self) -> DataFrame:
-        """File, line and reason, but no text: that could hold an address."""
-        lines_before = {split: stretch.n_lines for split, stretch in self.census.outline()[0].items()}
+    @property
+    def n_rejected(self) -> int:
+        return sum(own.n_rejected for file, own in self.census.files.items() if file not in self.skipped)
 
-        def rows(piece: Piece) -> pa.RecordBatch:
-            numbers = piece.sifted.rejected + piece.first_line + lines_before[piece.split] + 1
-            file = pa.repeat(unquote(piece.split[0]), len(numbers))
-            return pa.record_batch({"file": file, "line": numbers, "reason": piece.sifted.reasons.dictionary_decode()})
+    @property
+    def filtered(self) -> Counter[str]:
+        return sum((Counter({why: n_lines}) for why, n_lines in self.skipped.values()), self.census.tally.filtered)
 
-        return self.pieces.map(rows).to_frame("file string, line long, reason string")
+    def rejects(self) -> Derived:
+        """Of the pieces. They give file, line and reason, but no text: that could hold an address."""
+        shifts = {split: own.n_lines + 1 for split, own in self.census.before.items() if split[0] not in self.skipped}
+
+        def rows(piece: Piece) -> Iterator[pa.RecordBatch]:
+            rejected, reasons = piece.sifted.rejected, piece.sifted.reasons
+            for split, first_line, place, stretch in piece.parts:
+                if stretch.n_rejected and split in shifts:
+                    own = slice(first := int(np.searchsorted(rejected, place)), first + stretch.n_rejected)
+                    lines = rejected[own] - place + first_line + shifts[split]
+                    cells = pa.repeat(unquote(split[0]), len(lines)), lines, reasons[own].dictionary_decode()
+                    yield pa.record_batch(list(cells), _REJECTS)
+
+        return Derived(from_arrow_schema(_REJECTS), rows)
 
 
-def parse_logs(spark: SparkSession, sources: Sequence[str], settings: LogSettings) -> Parsed:
+def parse_logs(
+    spark: SparkSession, sources: Sequence[str | DataFrame], settings: LogSettings, stay_here: bool = False
+) -> Parsed:
     grammar(settings)  # a fault in the user's format is told before any work
-    logs, reading = open_logs(spark, sources, settings), Reading(settings)
+    logs, reading = open_logs(spark, sources, settings, stay_here), Reading(settings)
     inherited = {(table, ANY_SPLIT): EVENTS for table in logs.tables}
     pieces, census = _pass(logs, reading, inherited)
-    if later := {
-        split: own.directive for split, own in census.outline()[0].items() if own.directive not in ("", EVENTS)
-    }:
+    if later := {split: own.directive for split, own in census.before.items() if own.directive not in ("", EVENTS)}:
         inherited |= later
-        pieces.source.unpersist()
+        pieces.release()
         pieces, census = _pass(logs, reading, inherited)
 
-    files = census.outline()[1]
+    files = census.files
     if not any(file.n_read or file.n_rejected or file.directive for file in files.values()):
         raise no_lines(sources)
-    skipped = dict.fromkeys(_other_files(spark, files, logs, settings), ERROR_LOG)
-    skipped |= {file: COPY for file in copies(pieces, census) if file not in logs.tables}
-    if is_mixed := census.tally.mixes_formats:
-        pieces.source.unpersist()
-        pieces, census = _pass(logs, reading._replace(is_mixed=True), inherited)
-    if skipped:
-        pieces = pieces.map(lambda piece: piece.skipped(why) if (why := skipped.get(piece.split[0])) else piece)
-        census = Census.gather(pieces)
-    return Parsed(logs, pieces, census, is_mixed, {unquote(file): why for file, why in sorted(skipped.items())})
+    skipped = {file: (ERROR_LOG, files[file].n_rejected) for file in _other_files(spark, files, logs, settings)}
+    copied = {file for file in copies(pieces, census) if file not in logs.tables}
+    if (is_mixed := census.tally.mixes_formats) or copied:
+        pieces.release()
+        pieces, census = _pass(logs, reading._replace(is_mixed=is_mixed), inherited, copied)
+    return Parsed(logs, pieces, census, is_mixed, skipped | {file: (COPY, files[file].n_lines) for file in copied})
 
 
-def _pass(logs: Logs, reading: Reading, inherited: Mapping[Split, str]) -> tuple[SparkPartitions[Piece], Census]:
-    pieces = logs.runs.stream(lambda runs: pieces_of(runs, reading, inherited)).persisted()
+def _pass(
+    logs: Logs, reading: Reading, inherited: Mapping[Split, str], skipped: Collection[str] = ()
+) -> tuple[Pieces, Census]:
+    runs = logs.runs.stream(lambda runs: (run for run in runs if run[0][0] not in skipped))
+    pieces = runs.stream(partial(pieces_of, reading=reading, inherited=inherited)).persisted()
     return pieces, Census.gather(pieces)
 
 
@@ -79,7 +102,7 @@ def _other_files(spark: SparkSession, files: dict[str, Stretch], logs: Logs, set
     for url, file in files.items():
         if not file.first_reject or file.n_rejected <= file.n_read:
             continue
-        place = url if url in logs.tables else Location.reported(spark, url)
+        place = url if url in logs.tables or not has_jvm(spark) else Location.reported(spark, url)
         if isinstance(place, Location) and (cause := why_unreadable(place)):
             raise InputError(cause)
         if has_logs and _ERROR_LOG_NAME.search(url):

@@ -11,6 +11,7 @@ from pyspark.sql import functions as F
 from krimp_spark.codetable.krimp import compress
 from krimp_spark.completion.model import Model, model_of
 from krimp_spark.completion.survey import Survey
+from krimp_spark.engine.cluster import n_cores
 from krimp_spark.engine.spark_partitions import SparkPartitions
 from krimp_spark.engine.table import Table
 from krimp_spark.errors import InputError
@@ -44,7 +45,7 @@ def closed_itemsets(table: Table, settings: Settings) -> Mined:
             f"A column has more than {settings.krimp.max_values:,} values with a support of {min_support}. "
             f"--min-support {least_support} would do, or raise the setting krimp.max_values."
         )
-    groups = _GROUPS_PER_CORE * blocks.source.sparkSession.sparkContext.defaultParallelism
+    groups = _GROUPS_PER_CORE * n_cores(blocks.source.sparkSession)
     closed = mine_partitions(blocks, vocabulary.size, min_support, settings.krimp, groups)
     assert isinstance(closed, SparkPartitions)
 

@@ -1,43 +1,58 @@
 """Telling robots among the sessions that have no agent, from those that have one."""
 
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
+from collections.abc import Callable
 
-from krimp_spark.engine.table import Table
-from krimp_spark.engine.writing import as_frame
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from krimp_spark.engine.pandas_tables import in_memory
+from krimp_spark.errors import TooLittleData
 from krimp_spark.frames.imputation import impute
 from krimp_spark.logs.views import ROBOT
-from krimp_spark.settings import Settings
+from krimp_spark.mcmc.survey import Survey
+from krimp_spark.partitions import Partitions
+from krimp_spark.settings import ImputeSettings, Settings
 
 IMPUTED_ROBOT = "robot by imputation"
 _LEAST_OF_EACH = 20
+_SAMPLE_ROWS = 100_000
 
 
-def with_robots_imputed(sessions: DataFrame, seed: int) -> tuple[DataFrame, str | None]:
-    """Those taken for robots' get that `fate`. Also gives the reason if there was no telling."""
-    sessions = sessions.persist()
-    is_robot = F.when(F.col("fate") == ROBOT, True).when(F.col("device").isNotNull(), False)
-    magnitudes = {
-        "views": F.col("page_views"),
-        "seconds": F.unix_seconds("end") - F.unix_seconds("start"),
-        "assets": F.col("assets"),
-    }
-    habits = sessions.where(F.col("fate").isNull() | (F.col("fate") == ROBOT)).select(
-        "session_id",
-        F.col("pages").alias("seen"),
-        *(F.ceil(F.log2(count + 1)).alias(name) for name, count in magnitudes.items()),
-        (F.col("robots_txt") > 0).alias("robots_txt"),
-        is_robot.alias("robot"),
+def robot_marker(sessions: Partitions[pa.RecordBatch], seed: int) -> Callable[[pa.RecordBatch], pa.RecordBatch]:
+    """A function that gives the sessions drawn as robots' their `fate`."""
+    sample = Survey.gather(sessions.map(_habits), seed, _SAMPLE_ROWS).sample
+    if min(sample["robot"].true_count, sample["robot"].false_count) < _LEAST_OF_EACH:
+        raise TooLittleData(
+            f"the sessions with agents hold fewer than {_LEAST_OF_EACH} robots, or people, to learn from"
+        )
+    settings = Settings(seed=seed, impute=ImputeSettings(choice="draw"))
+    fitted = impute(in_memory(pa.Table.from_batches([sample]), "session_id"), settings)
+    if fitted.plan.told_apart:
+        raise TooLittleData("no sessions with agents are like them")
+    translator, filler = fitted.encoding.translator(settings), fitted.plan.completer
+
+    def marked(batch: pa.RecordBatch) -> pa.RecordBatch:
+        is_open = pc.and_(batch["fate"].is_null(), batch["device"].is_null())
+        if not is_open.true_count:
+            return batch
+        is_robot = translator.completed(_habits(batch.filter(is_open)), filler).batch["robot"]
+        fates = pc.replace_with_mask(batch["fate"], is_open, pc.if_else(is_robot, IMPUTED_ROBOT, None))
+        return batch.set_column(batch.schema.get_field_index("fate"), "fate", fates)
+
+    return marked
+
+
+def _habits(sessions: pa.RecordBatch) -> pa.RecordBatch:
+    sessions = sessions.filter(pc.equal(sessions["fate"], ROBOT).fill_null(True))
+    seconds = pc.seconds_between(sessions["start"], sessions["end"])
+    counts = {"views": sessions["page_views"], "seconds": seconds, "assets": sessions["assets"]}
+    return pa.record_batch(
+        {
+            "pages": sessions["pages"],
+            **{name: np.ceil(np.log2(np.array(own) + 1)).astype(np.int64) for name, own in counts.items()},
+            "robots_txt": pc.greater(sessions["robots_txt"], 0),
+            "robot": pc.if_else(sessions["device"].is_valid(), sessions["fate"].is_valid(), None),
+            "session_id": sessions["session_id"],
+        }
     )
-    counts = {row[0]: row[1] for row in habits.groupBy("robot").count().collect()}
-    if not counts.get(None):
-        return sessions, None
-    if min(counts.get(True, 0), counts.get(False, 0)) < _LEAST_OF_EACH:
-        return sessions, f"the sessions with agents hold fewer than {_LEAST_OF_EACH} robots, or people, to learn from"
-    imputation = impute(Table.of(habits, "session_id"), Settings(seed=seed))
-    if imputation.plan.told_apart:
-        return sessions, "no sessions with agents are like them"
-    filled = as_frame(imputation.source(), imputation.data())
-    robots = filled.where(F.col("robot") & (F.size("imputed") > 0)).select("session_id", "robot")
-    fate = F.when(F.col("robot"), IMPUTED_ROBOT).otherwise(F.col("fate"))
-    return sessions.join(robots, "session_id", "left").withColumn("fate", fate).drop("robot").persist(), None

@@ -2,34 +2,57 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
-from pyspark.sql import DataFrame, Window
-from pyspark.sql import functions as F
+import pyarrow.compute as pc
+from pyspark.sql import types as T
 
-from krimp_spark.engine.spark_partitions import SparkPartitions
-from krimp_spark.errors import InputError
+from krimp_spark.engine.table import Source
+from krimp_spark.engine.writing import Derived
+from krimp_spark.errors import InputError, TooLittleData
 from krimp_spark.frames.parsing import Parsed
-from krimp_spark.frames.robots import with_robots_imputed
-from krimp_spark.logs import hosts
-from krimp_spark.logs.census import Piece
+from krimp_spark.frames.robots import robot_marker
+from krimp_spark.logs import hosts, ids
 from krimp_spark.logs.outages import outages
-from krimp_spark.logs.sessions import SessionRules, sessions_of
+from krimp_spark.logs.pieces import Piece
+from krimp_spark.logs.sessions import ORDER, SessionRules, sessions_of
+from krimp_spark.logs.texts import per_line
 from krimp_spark.logs.variables import visitor_names
 from krimp_spark.logs.views import VIEW
 from krimp_spark.progress import stage
 from krimp_spark.settings import Gap, Settings
 
-_VIEWS = "visitor long, time long, kind byte, page string, traits string, referrer string"
-_SESSIONS = (
-    "start long, end long, page_views long, entry_page string, exit_page string, pages array<string>, "
-    "pages_unknown array<string>, dwell map<string, double>, device string, browser string, os string, "
-    "referrer string, censored boolean, fate string, was_cut boolean, assets long, robots_txt long"
-)
-_PRIVATE_COLUMNS = "fate", "was_cut", "assets", "robots_txt"
+
+def _fields(kind: T.DataType, names: str) -> list[T.StructField]:
+    return [T.StructField(name, kind) for name in names.split()]
+
+
+_LONG, _TEXT, _FLAG = T.LongType(), T.StringType(), T.BooleanType()
+_VIEWS = [
+    *_fields(_LONG, "visitor time"),
+    *_fields(T.ByteType(), "kind"),
+    *_fields(_TEXT, "traits page referrer"),
+    *_fields(_FLAG, "is_internal"),
+]
+_PUBLISHED = [
+    *_fields(T.TimestampType(), "start end"),
+    *_fields(_LONG, "page_views"),
+    *_fields(_TEXT, "entry_page exit_page"),
+    *_fields(T.ArrayType(_TEXT), "pages pages_unknown"),
+    *_fields(T.MapType(_TEXT, T.DoubleType()), "dwell"),
+    *_fields(_TEXT, "device browser os referrer"),
+    *_fields(_FLAG, "censored"),
+]
+_PRIVATE = [
+    *_fields(_TEXT, "fate"),
+    *_fields(_FLAG, "was_cut"),
+    *_fields(_LONG, "assets robots_txt digest details"),
+    *_fields(_FLAG, "is_filtered"),
+]
 
 
 class Sessionised(NamedTuple):
-    everything: DataFrame  # with a `fate`, which is null unless the session is filtered
+    everything: Source  # persisted, and with a `fate`, which is null unless the session is filtered
     site: hosts.Site
     why_robots_stay: str | None
 
@@ -40,27 +63,32 @@ def sessionise(parsed: Parsed, settings: Settings) -> Sessionised:
         raise InputError(
             f"No page view has the visitor key {logs.visitor}. Check logs.visitor against the log's format."
         )
-    site = hosts.Site(
-        list(logs.site_hosts)
-        or sorted({*hosts.frequent_hosts(tally.asset_referrers), *hosts.frequent_hosts(tally.hosts)}),
-        hosts.main_host(tally.hosts) if logs.main_host is None else logs.main_host,
-    )
+    inferred = {*hosts.frequent_hosts(tally.asset_referrers), *hosts.frequent_hosts(tally.hosts)}
+    main_host = hosts.main_host(tally.hosts) if logs.main_host is None else logs.main_host
+    site = hosts.Site(list(logs.site_hosts) or sorted(inferred), main_host)
     rules = SessionRules.of(logs, settings.gaps, tally.logged.hull(parsed.logs.unread))
 
-    views = parsed.pieces.map(lambda piece: _rows(piece, site)).to_frame(_VIEWS)
-    # At one instant, a view that came from outside goes first; the rest is only there to be repeatable.
-    ties = F.col("referrer") == hosts.INTERNAL, "page", "referrer", "traits", "kind"
-    in_order = views.repartition("visitor").sortWithinPartitions("visitor", "time", *ties)
-    sessions = SparkPartitions.of(in_order).stream(lambda batches: sessions_of(batches, rules)).to_frame(_SESSIONS)
+    with stage("sessions", "Building sessions"):
+        views = parsed.pieces.map(lambda piece: _rows(piece, site)).sorted_by(ORDER, T.StructType(_VIEWS), tally.kept)
+        sessions = views.stream(lambda batches: sessions_of(batches, rules)).map(ids.with_digests)
+        in_order = sessions.sorted_by(ids.ORDER, T.StructType(_PUBLISHED + _PRIVATE), tally.kept)
+        everything = in_order.stream(ids.with_ids).persisted()
     if not parsed.is_mixed:
-        return Sessionised(_with_ids(sessions), site, "too few lines have an agent to learn from")
-    with stage("robots", "Telling robots where there are no agents"):
-        everything, why_robots_stay = with_robots_imputed(_with_ids(sessions), settings.seed)
-    return Sessionised(everything, site, why_robots_stay)
+        return Sessionised(everything, site, "too few lines have an agent to learn from")
+    try:
+        with stage("robots", "Telling robots where there are no agents"):
+            return Sessionised(everything.map(robot_marker(everything, settings.seed)), site, None)
+    except TooLittleData as why:
+        return Sessionised(everything, site, str(why))
 
 
-def published(everything: DataFrame, fate: str | None = None) -> DataFrame:
-    return everything.where(F.col("fate").eqNullSafe(F.lit(fate))).drop(*_PRIVATE_COLUMNS)
+def published(fate: str | None = None) -> Derived:
+    schema = T.StructType([*_fields(_TEXT, "session_id"), *_PUBLISHED])
+
+    def rows(batch: pa.RecordBatch) -> list[pa.RecordBatch]:
+        return [batch.select(schema.names).filter(pc.is_in(batch["fate"], pa.array([fate], pa.string())))]
+
+    return Derived(schema, rows)
 
 
 def undeclared_outages(parsed: Parsed, site: hosts.Site, declared: tuple[Gap, ...]) -> list[Gap]:
@@ -72,20 +100,7 @@ def undeclared_outages(parsed: Parsed, site: hosts.Site, declared: tuple[Gap, ..
 
 
 def _rows(piece: Piece, site: hosts.Site) -> pa.RecordBatch:
-    views = piece.sifted.views
-    texts = {"page": site.pages(views), "traits": views["traits"], "referrer": site.referrers(views)}
-    numbers = {name: views[name] for name in ("visitor", "time", "kind")}
-    return pa.record_batch(numbers | {name: cells.dictionary_decode() for name, cells in texts.items()})
-
-
-def _with_ids(sessions: DataFrame) -> DataFrame:
-    """An id is a hash of what the session did, and its rank among the sessions that did the same."""
-    digest = F.xxhash64("start", "end", "page_views", "entry_page", "exit_page", "pages")
-    others = "fate", "device", "browser", "os", "referrer", F.to_json("dwell"), "assets", "robots_txt"
-    rank = F.row_number().over(Window.partitionBy("digest").orderBy(*others))
-    return sessions.withColumn("digest", digest).select(
-        F.format_string("%016x-%d", "digest", rank).alias("session_id"),
-        F.timestamp_seconds("start").alias("start"),
-        F.timestamp_seconds("end").alias("end"),
-        *sessions.columns[2:],
-    )
+    views, referrers = piece.sifted.views, site.referrers(piece.sifted.views)
+    is_internal = per_line(referrers, np.array(pc.equal(referrers.dictionary, hosts.INTERNAL), bool), False)
+    own = {name: views[name] for name in ("visitor", "time", "kind", "traits")}
+    return pa.record_batch(own | {"page": site.pages(views), "referrer": referrers, "is_internal": is_internal})

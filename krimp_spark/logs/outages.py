@@ -107,8 +107,8 @@ def _silences(own: Ints, others: Ints, timeline: _Timeline) -> Iterator[tuple[in
     firsts, ends = firsts[firsts > 0], ends[firsts > 0]
     surprise = np.append(0, np.cumsum(_surprises(is_active, others)))
     surprises = surprise[ends] - surprise[firsts]
-    # Visits come in bursts, so that silences are longer than chance alone would make them.
-    usual = np.quantile(np.append(surprises, np.zeros(_LEAST_ACTIVE_SLOTS)), 0.95)
+    # Visits come in bursts, so that silences are longer than by chance. An active slot may end one of no length.
+    usual = np.quantile(np.append(surprises, np.zeros(max(is_active.sum() - len(surprises), 0))), 0.97)
     for at in np.flatnonzero(surprises > max(_SURPRISE, _TIMES_THE_USUAL * usual)):
         first, last = firsts[at], min(ends[at] - 1, np.flatnonzero(others)[-1])
         start, end = int(starts[first]), int(starts[last]) + timeline.width

@@ -17,7 +17,8 @@ from krimp_spark.logs.json_lines import MAX_DEPTH, closing_quote, find_values, u
 READ, BLANK, COMMENT = -1, -2, -3  # any other outcome is a place in `Grammar.reasons`
 
 _TEXTS = (v.ADDRESS, v.FORWARDED, v.VISITOR, v.COOKIES, v.HOST, v.PATH, v.REFERRER, v.AGENT)
-_SPACE, _QUOTE, _BACKSLASH, _HASH, _OPEN, _COMMA, _COLON = b' "\\#{,:'
+_BLOCK = 64
+_NEWLINE, _RETURN, _SPACE, _QUOTE, _BACKSLASH, _HASH, _OPEN, _COMMA, _COLON = b'\n\r "\\#{,:'
 
 
 class Requests(NamedTuple):
@@ -60,6 +61,28 @@ def parse(lines: pa.Array, tables: Tables) -> Requests:
     scan = _Scan(np.empty(size, np.int64), np.zeros(size, np.int64), np.zeros(size, bool), np.zeros(size, int), spans)
     _scan(data, starts, tables, scan)
     return Requests(*scan[:-1], *(_texts(data, own) for own in spans))
+
+
+def as_lines(text: memoryview) -> pa.Array:
+    """Each with its ending, which is LF, CR or both."""
+    starts = _line_starts(np.frombuffer(text, np.uint8))
+    return pa.Array.from_buffers(pa.large_binary(), len(starts) - 1, [None, pa.py_buffer(starts), pa.py_buffer(text)])
+
+
+@kernel
+def _line_starts(data: Bytes) -> Ints:
+    """Most blocks hold no ending, and the test for that is vectorised."""
+    starts = [0]
+    for first in range(0, len(data) - 1, _BLOCK):
+        block, least = data[first : min(first + _BLOCK, len(data) - 1)], np.uint8(255)
+        for at in range(len(block)):
+            least = min(least, block[at])
+        if least <= _RETURN:
+            for at in range(len(block)):
+                if block[at] == _NEWLINE or (block[at] == _RETURN and data[first + at + 1] != _NEWLINE):
+                    starts.append(first + at + 1)
+    starts.append(len(data))
+    return np.array(starts)
 
 
 def _texts(data: Bytes, spans: Ints) -> pa.Array:

@@ -16,7 +16,10 @@ from krimp_spark.settings import Gap, LogSettings
 
 # Computed from the requested pages, so a gap distorts them.
 DERIVED_FROM_PAGES = ("start", "end", "page_views", "entry_page", "exit_page", "dwell", "censored")
+# At one instant, a view that came from outside goes first; the rest is only there to be repeatable.
+ORDER = "visitor", "time", "is_internal", "page", "referrer", "traits", "kind"
 TOO_FAST = "robot by its rate"
+_TIME = pa.timestamp("us", "UTC")
 _RATE_MINUTES = 5
 _CLUE_SECONDS = 60  # how long before and after a session a request for an asset or robots.txt is part of it
 
@@ -40,7 +43,7 @@ def is_sessions(columns: Sequence[str]) -> bool:
 
 
 def sessions_of(batches: Iterable[pa.RecordBatch], rules: SessionRules) -> Iterator[pa.RecordBatch]:
-    """A session may straddle batches, so each batch's last stretch of activity waits for the next."""
+    """The views must be in ORDER. A session may straddle batches, so each one's last activity waits for the next."""
     waiting: list[pa.RecordBatch] = []
     for batch in filter(len, batches):
         with_previous = pa.concat_batches([waiting[-1][-1:] if waiting else batch[:1], batch])
@@ -98,8 +101,8 @@ def _summarised(rows: pa.RecordBatch, rules: SessionRules) -> Iterator[pa.Record
     traits = pc.split_pattern(views["traits"].take(first_with_agent), SEPARATOR)
     yield pa.record_batch(
         {
-            "start": times[firsts],
-            "end": times[lasts],
+            "start": pa.array(times[firsts] * 10**6, _TIME),
+            "end": pa.array(times[lasts] * 10**6, _TIME),
             "page_views": lasts - firsts + 1,
             "entry_page": views["page"].take(firsts),
             "exit_page": views["page"].take(lasts),

@@ -1,6 +1,6 @@
 """Running chains until they agree: on the driver from all rows condensed, or on shards whose draws are averaged."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from typing import NamedTuple
@@ -19,7 +19,7 @@ from krimp_spark.progress import log
 
 CHAINS, DRAWS = 4, 100  # draws a chain, evenly spaced, that a round is judged on
 RHAT, EFFECTIVE_DRAWS = 1.05, 100
-_PROBES = 3
+_PROBES, _TRACES = 3, 4
 
 
 class Probes(NamedTuple):
@@ -62,6 +62,7 @@ class Posterior(NamedTuple):
     rhat: float  # the worst
     effective_draws: float
     steps: int  # of each chain, in the last round
+    traces: Mapping[str, Floats]  # [chain, draw] of those quantities that agree least; not stored
 
 
 class Plan(NamedTuple):
@@ -123,7 +124,8 @@ def converged(run: Callable[[int], Round], fields: list[Field], n_kept: int, max
         log.info(f"MCMC: {state}")
         if rhats.max() <= RHAT and sizes.min() >= needed:
             mean, *draws = map(Parameters, coefficients, covariances)
-            return Posterior(mean, draws, float(rhats.max()), float(sizes.min()), DRAWS * spacing)
+            worst = {_title(at, fields): traces[..., at] for at in np.argsort(-rhats)[:_TRACES].tolist()}
+            return Posterior(mean, draws, float(rhats.max()), float(sizes.min()), DRAWS * spacing, worst)
         if spacing >= widest:
             raise TooLittleData(
                 f"The chains did not converge on column '{fields[sizes.argmin() % len(fields)]}': {state}, where "
@@ -131,6 +133,13 @@ def converged(run: Callable[[int], Round], fields: list[Field], n_kept: int, max
                 "or leave it out by table.ignore or, for a map's key, by mcmc.max_keys."
             )
         spacing = min(widest, int(spacing * np.clip(2 * needed / sizes.min(), 2, 8)))
+
+
+def _title(quantity: int, fields: list[Field]) -> str:
+    probe, column = divmod(quantity, len(fields))
+    return (
+        f"{fields[column]}: {f'the prediction for hole {probe + 1}' if probe < _PROBES else 'the unexplained variance'}"
+    )
 
 
 def shards_of(blocks: Partitions[tuple[Floats, Words]], n_shards: int) -> Partitions[tuple[int, Floats]]:

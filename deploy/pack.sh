@@ -1,0 +1,20 @@
+#!/usr/bin/env bash
+# Pack krimp-spark and all that it needs, numba included, for executors whose Python has none of it:
+#
+#   deploy/pack.sh [ARCHIVE]        by default dist/environment.tar.gz
+#
+# It takes the very versions that the driver's Python has. Build it on the executors' platform and minor version
+# of Python. pyspark is left out, because a cluster brings its own.
+set -euo pipefail
+project=$(cd "$(dirname "$0")/.." && pwd)
+PATH="$project/.venv/bin:$PATH"
+archive=${1:-$project/dist/environment.tar.gz}
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+
+python3 -m pip list --format=freeze --exclude krimp-spark --disable-pip-version-check >"$work/versions.txt"
+python3 -m pip install --quiet --disable-pip-version-check --constraint "$work/versions.txt" --target "$work/packages" "$project"
+rm -rf "$work"/packages/{bin,share,pyspark,pyspark-*,py4j,py4j-*}
+mkdir -p "$(dirname "$archive")"
+tar -C "$work/packages" -cf - . | gzip -1 >"$archive"
+echo "Wrote $archive."

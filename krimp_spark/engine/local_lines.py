@@ -1,0 +1,54 @@
+"""Text files on the driver's own disk, as the runs of lines that Spark would give."""
+
+import codecs
+from collections.abc import Iterator, Sequence
+from urllib.parse import quote
+
+import pyarrow as pa
+
+from krimp_spark.engine.files import Location
+from krimp_spark.engine.text_lines import LONGEST_KEPT
+from krimp_spark.errors import InputError
+from krimp_spark.logs.parser import as_lines
+from krimp_spark.logs.pieces import Split
+
+CHUNK_BYTES = 8 << 20
+_CODECS = {"gz": "gzip", "bz2": "bz2"}
+
+
+def can_read(files: Sequence[Location]) -> bool:
+    return all(file.is_on_driver and (_codec(file) or not file.is_compressed) for file in files)
+
+
+def chunks(files: Sequence[Location]) -> Iterator[tuple[Split, memoryview]]:
+    """Each holds whole lines, and is a split of its own."""
+    for file in files:
+        try:
+            yield from (((quote(file.uri, "/:"), number), chunk) for number, chunk in enumerate(_chunks(file)))
+        except PermissionError:
+            raise InputError(f"{file} cannot be accessed. Check its permissions.") from None
+        except OSError:
+            raise InputError(f"{file} is cut short or damaged. Fetch it again, or leave it out.") from None
+
+
+def run_of(chunk: tuple[Split, memoryview]) -> tuple[Split, pa.Array]:
+    return chunk[0], as_lines(chunk[1])
+
+
+def _chunks(file: Location) -> Iterator[memoryview]:
+    size = min(CHUNK_BYTES, 1024 + file.status()[0] * (20 if file.is_compressed else 1))
+    with pa.input_stream(str(file), compression=_codec(file)) as stream:
+        rest = stream.read(len(codecs.BOM_UTF8)).removeprefix(codecs.BOM_UTF8)
+        while True:
+            chunk = bytearray(len(rest) + size)
+            chunk[: len(rest)] = rest
+            if (end := len(rest) + stream.readinto(memoryview(chunk)[len(rest) :])) < len(chunk):
+                yield from [memoryview(chunk)[:end]] if end else []
+                return
+            cut = 1 + (chunk.rfind(b"\n") if b"\n" in chunk else chunk.rfind(b"\r", 0, -1))
+            rest = chunk[max(cut, end - LONGEST_KEPT) :]
+            yield from [memoryview(chunk)[:cut]] if cut else []
+
+
+def _codec(file: Location) -> str | None:
+    return _CODECS.get(file.name.rpartition(".")[2])
