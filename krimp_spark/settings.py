@@ -160,6 +160,10 @@ class LogSettings(Section):
             raise ValueError("--until must be later than --from")
         return self
 
+    @property
+    def has_own_keys(self) -> bool:
+        return not self.visitor.startswith("address")
+
     def seconds(self, time: datetime) -> float:
         """Since 1970 UTC. A time without an offset is in `time_zone`, or else in UTC."""
         return time.replace(tzinfo=time.tzinfo or ZoneInfo(self.time_zone or "UTC")).timestamp()

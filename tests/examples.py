@@ -1,6 +1,7 @@
 """Small inputs that several test modules use."""
 
 import random
+import socket
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +24,11 @@ GOOGLEBOT = "Mozilla/5.0 (compatible; Googlebot/2.1; +http://www.google.com/bot.
 def line(path="/", time="10:00:00 +0000", address="192.0.2.1", agent=FIREFOX, referrer="-", method="GET", status=200):
     common = f'{address} - - [01/May/2024:{time}] "{method} {path} HTTP/1.1" {status} 512'
     return common + ("\n" if agent is None else f' "{referrer}" "{agent}"\n')
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
 
 
 def as_lines(lines):

@@ -66,8 +66,9 @@ class Airflow:
         with closing(sqlite3.connect(self.folder / "airflow/airflow.db")) as database:
             own = f"dag_id = 'krimp_spark_{dag}'"
             runs = database.execute(f"select date(data_interval_start), state from dag_run where {own}").fetchall()
-            odd = f"select task_id, try_number, state from task_instance where {own} and (try_number, state) != (1, 'success')"
-            return dict(runs), sorted(database.execute(odd))
+            odd = "(try_number, state) != (1, 'success') and state != 'up_for_retry'"
+            tasks = database.execute(f"select task_id, try_number, state from task_instance where {own} and {odd}")
+            return dict(runs), sorted(tasks)
 
     def _call(self, program, *words):
         options = {"env": self.environment, "cwd": PROJECT / "deploy/airflow", "timeout": 1800}

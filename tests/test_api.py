@@ -191,6 +191,7 @@ def test_a_model_saved_without_a_jvm_serves_a_new_process(tmp_path, fresh_enviro
     assert printed.split() == [b"free", b"gold", b"yes", b"no", b"0.0"]
 
 
+@pytest.mark.end_to_end
 def test_a_pipeline_saves_loads_and_agrees_with_pandas(spark, tmp_path):
     given = holed(customers(600)).rename_axis("row_id").reset_index()
     frame = spark.createDataFrame(given.astype(object).where(given.notna(), None).to_numpy().tolist(), list(given))

@@ -5,20 +5,18 @@ import sys
 
 import pyarrow.parquet as pq
 from chispa import assert_df_equality
-from examples import pets
+from examples import free_port, pets
 
 import krimp_spark
 from krimp_spark.demo import site
 
+SERVER = "org.apache.spark.sql.connect.service.SparkConnectServer"
 CLIENT = """
-import socket
+import sys
 from pyspark.sql import SparkSession
 import krimp_spark
 
-with socket.create_server(("127.0.0.1", 0)) as probe:
-    port = probe.getsockname()[1]
-options = {"spark.connect.grpc.binding.address": "127.0.0.1", "spark.connect.grpc.binding.port": port, "spark.sql.shuffle.partitions": 2}
-spark = SparkSession.builder.remote("local[2]").config(map=options).getOrCreate()
+spark = SparkSession.builder.remote(f"sc://127.0.0.1:{sys.argv[1]}").getOrCreate()
 assert "connect" in type(spark).__module__
 table = spark.read.parquet("pets.parquet")
 krimp_spark.KrimpImputer().fit(table).save("model")
@@ -36,10 +34,23 @@ spark.stop()
 def test_connect_gives_what_a_classic_session_does(spark, fresh_environment, tmp_path):
     pq.write_table(pets(600, missing=0.1)[1], tmp_path / "pets.parquet")
     (tmp_path / "a.log").write_text("".join(site.logged(site.visits(300))))
-    environment = fresh_environment | {"SPARK_LOCAL_IP": "127.0.0.1"}
-    client = subprocess.run(
-        [sys.executable, "-c", CLIENT], env=environment, cwd=tmp_path, capture_output=True, timeout=900
-    )
+    port = free_port()
+    options = {"connect.grpc.binding.address": "127.0.0.1", "connect.grpc.binding.port": port, "ui.enabled": "false"}
+    options |= {"sql.shuffle.partitions": 2, "log.level": "OFF"}
+    command = [
+        "spark-submit",
+        "--master",
+        "local[2]",
+        *(f"--conf=spark.{key}={value}" for key, value in options.items()),
+    ]
+    place = {"env": fresh_environment | {"SPARK_LOCAL_IP": "127.0.0.1"}, "cwd": tmp_path}
+    with subprocess.Popen([*command, "--class", SERVER], **place) as server:
+        try:
+            client = subprocess.run(
+                [sys.executable, "-c", CLIENT, str(port)], capture_output=True, timeout=400, **place
+            )
+        finally:
+            server.kill()
     assert client.returncode == 0, client.stderr.decode()[-3000:]
 
     table = spark.read.parquet(str(tmp_path / "pets.parquet"))

@@ -216,11 +216,25 @@ def test_every_damaged_line_is_accounted_for(settings, texts):
     assert sifted(*reversed(lines), **settings).digests.tolist() == result.digests.tolist()[::-1]
 
 
-def test_a_line_is_shown_without_what_is_private():
-    text = (
-        'pc7.example 2001:db8::1 192.0.2.1:80 jo [01/May/2024:10:00:00 +0000] "GET /a?t=1 HTTP/1.1" "sid=9; b=2" \x1b'
-    )
-    assert masked(text.encode()) == (
-        '<name> <address> <address>:80 <user> [01/May/2024:10:00:00 +0000] "GET /a?<query> HTTP/1.1" '
-        '"sid=<value>; b=<value>"'
-    )
+@pytest.mark.parametrize("start", ["May  1 10:00:00 web1 nginx[7]: ", "2024-05-01T10:00:00.123456789Z stdout F "])
+def test_a_line_within_syslogs_or_a_containers_is_read_as_it_is(start):
+    assert sifted(start + COMBINED).views.to_pylist() == sifted(COMBINED).views.to_pylist()
+    assert len(sifted(start + COMBINED, format="combined").rejected) == 1
+
+
+def test_a_status_that_was_mapped_must_be_there():
+    assert sifted(json.dumps(NGINX), fields={"status": "statuss"}).reasons.tolist() == ["no readable status"]
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        (
+            'pc7 2001:db8::1 192.0.2.1:80 jo [01/May/2024:10:00:00 +0000] "GET /a?t HTTP/1.1" 200 "s=9; b" \x1b',
+            '... <address> <address> ... [01/May/2024:10:00:00 +0000] "GET /a... HTTP/1.1" 200 "..."',
+        ),
+        ('{"ts":1714557600.5,"Cookie": ["secret"]}', '{"ts":1714557600.5,"Cookie": ["..."]}'),
+    ],
+)
+def test_a_line_is_shown_without_what_may_be_private(text, shown):
+    assert masked(text.encode()) == shown

@@ -9,7 +9,7 @@ from examples import FIREFOX, GOOGLEBOT, IPHONE, line, sifted
 
 from krimp_spark.logs.agents import classify
 from krimp_spark.logs.hosts import Site, frequent_hosts
-from krimp_spark.logs.sessions import TOO_FAST, SessionRules, sessions_of
+from krimp_spark.logs.sessions import TOO_FAST, SessionRules, sessions_of, with_own_keys
 from krimp_spark.logs.texts import most_frequent
 from krimp_spark.logs.views import ASSET, ROBOTS_TXT, VIEW
 from krimp_spark.logs.window import ALWAYS, Span
@@ -34,6 +34,9 @@ PREFIX = b"192.0.2.1 - - [01/May/2024:10:00:00 +0000] "
         (b"GET /2024/05/01/17.html HTTP/1.1", "/{id}/{id}/{id}/{id}.html"),
         (b"GET /order/123e4567-e89b-12d3-a456-426614174000/pay HTTP/1.1", "/order/{id}/pay"),
         (b"GET /apollo-13/v2/1.5/decade HTTP/1.1", "/apollo-13/v2/1.5/decade"),
+        (b"GET /(S(lit3py55))/a.aspx%3Ftoken=1 HTTP/1.1", "/a.aspx"),
+        (b"GET /a&token=1 HTTP/1.1", "/a"),
+        (b"GET /2001:db8::1/jo@mail.example/@jo HTTP/1.1", "/{address}/{address}/@jo"),
         (b"GET /whois/192.0.2.1 HTTP/1.1", "/whois/{address}"),
     ],
     ids=lambda value: repr(value[:24]),
@@ -54,6 +57,7 @@ def test_odd_requests_are_kept(request_text, page):
         (line("/app.JS?ver=4"), "asset"),
         (line("/robots.txt"), "ignored path"),
         (line(agent=GOOGLEBOT), "robot"),
+        (line(agent="ELB-HealthChecker/2.0"), "robot"),
     ],
 )
 def test_filtered_lines_are_counted_by_reason(text, reason):
@@ -150,11 +154,13 @@ def test_forwarded_for_counts_only_as_far_as_proxies_are_trusted():
         forwarded("10.0.0.1", "198.51.100.7:4711"),
         forwarded("10.0.0.1", "203.0.113.66, 198.51.100.7"),
         line(address="198.51.100.7, 10.0.0.2"),
+        "198.51.100.7 " + line(address="10.0.0.2"),
+        "10.0.0.9 " + line(address="10.0.0.1"),
         forwarded("10.0.0.1", "-"),
         forwarded("10.0.0.1", "v1.2"),
         forwarded("192.0.2.1", "198.51.100.7"),
     ]
-    assert visitors(*lines) == [0, 0, 0, 0, 0, 1, 1, 2]
+    assert visitors(*lines) == [0, 0, 0, 0, 0, 0, 1, 1, 1, 2]
     assert visitors(lines[0], lines[1], lines[-1], trusted_proxies=["192.0.2.0/24"]) == [0, 1, 0]
 
 
@@ -180,9 +186,11 @@ def test_an_address_is_one_visitor_however_it_is_spelt():
     ],
 )
 def test_a_visitor_key_outranks_the_address_where_a_line_has_it(key, field, value):
-    logged = [("1.1.1.1", "jo"), ("2.2.2.2", "jo"), ("1.1.1.1", "al"), ("1.1.1.1", None), ("2.2.2.2", None)]
-    lines = [f'{address} 1714557600 / "{value.format(own) if own else "-"}"' for address, own in logged]
-    assert visitors(*lines, format=f'$remote_addr $msec $uri "{field}"', visitor=key) == [0, 0, 1, 2, 3]
+    logged = [(1, None), (1, "jo"), (1, "al"), (1, None), (2, "jo"), (3, None)]
+    lines = [f'1.1.1.{host} 1714557600 / "{value.format(own) if own else "-"}"' for host, own in logged]
+    views = sifted(*lines, format=f'$remote_addr $msec $uri "{field}"', visitor=key).views
+    found = pa.Table.from_batches(with_own_keys([views[:1], views[1:]], 60))["visitor"].combine_chunks()
+    assert found.dictionary_encode().indices.tolist() == [0, 0, 1, 2, 0, 3]
 
 
 def test_hosts_but_the_main_one_are_part_of_the_page():

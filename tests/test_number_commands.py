@@ -115,6 +115,7 @@ def test_mcmc_refuses_bad_ids_and_names(cli, imputed, tmp_path):
     assert "already has a column 'imputed'" in cli.fails("impute", imputed.folder / "mean")
 
 
+@pytest.mark.end_to_end
 def test_pool_equals_rubins_rules_over_each_imputation(cli, imputed):
     asked = ["--mean", "spent.eur", "--proportion", "age>=50", "--support", "age<40,visits=2", "--by", "kind"]
     found = cli.succeeds("pool", imputed.folder, *asked, "--regression", "spent.eur ~ age + visits>1").read("estimates")

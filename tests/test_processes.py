@@ -29,6 +29,7 @@ def start(fresh_environment, tmp_path):
     return started
 
 
+@pytest.mark.end_to_end
 def test_separate_executors_and_spark_submit_give_the_local_result(cli, spark, start, tmp_path):
     (log := tmp_path / "a.log").write_text("".join(site.logged(site.visits(1200))))
     expected = cli.succeeds("run", log, config=SETTINGS)

@@ -186,6 +186,14 @@ def test_a_stored_result_of_each_version_opens_and_its_model_fills_as_it_did(cli
     assert kind.load(str(stored / command)).fitted
 
 
+@pytest.mark.parametrize("name", ["report.html.pdf", "_notes.txt", "a/mine.csv"])
+def test_a_users_file_in_a_result_is_never_deleted(tmp_path, name):
+    publish(output := Location.of(None, f"{tmp_path}/out"), b"old")
+    (output / name).write(b"mine")
+    with pytest.raises(InputError, match="did not write"):
+        publish(output, b"new")
+
+
 def test_a_missed_threshold_fails_and_leaves_the_earlier_result(cli, tmp_path):
     pq.write_table(pets(600, missing=0.1)[1], table := tmp_path / "pets.parquet")
     options = "evaluate", table, "--methods", "weighted", "--repeats", 1

@@ -5,7 +5,6 @@ import json
 import os
 import random
 import shutil
-import socket
 import subprocess
 import time
 import tomllib
@@ -17,7 +16,7 @@ from http.client import HTTPConnection
 import pandas as pd
 import pytest
 from chispa import assert_df_equality
-from examples import FIREFOX, GOOGLEBOT, IPHONE, line
+from examples import FIREFOX, GOOGLEBOT, IPHONE, free_port, line
 
 from krimp_spark.demo import site
 
@@ -58,6 +57,7 @@ def engine(request, spark, monkeypatch):
         yield request.param
 
 
+@pytest.mark.end_to_end
 def test_formats_mix_and_w3c_fields_change_in_the_middle_of_a_split_file(cli, engine, tmp_path):
     agent, iis = FIREFOX.replace(" ", "+"), ["#Fields: date time c-ip cs-uri-stem cs(User-Agent)\n"]
     iis += [f"2024-05-01 00:01:00 192.0.2.1 /first {agent}\n"] * 150
@@ -75,7 +75,7 @@ def test_formats_mix_and_w3c_fields_change_in_the_middle_of_a_split_file(cli, en
 def test_a_mismatch_shows_the_line_and_the_field_but_nothing_private(cli, tmp_path):
     logs = written(tmp_path / "logs", {"a.log": ["\n", *[line("/a?secret").replace(" 200 ", " OK ")] * 2]})
     message = cli.fails("sessionise", logs, "--format", '%h %l %u %t "%r" %>s %b')
-    assert 'Line 2: no readable status.\n  <address> - - [01/May/2024:10:00:00 +0000] "GET /a?<query> HTTP' in message
+    assert 'Line 2: no readable status.\n  <address> - - [01/May/2024:10:00:00 +0000] "GET /a... HTTP' in message
     assert "No page view has the visitor key user" in cli.fails(
         "sessionise", written(logs, {"a.log": [line()]}), config='logs.visitor = "user"'
     )
@@ -115,6 +115,7 @@ def test_monitors_are_cut_and_crawlers_left_out_each_with_its_count(cli, tmp_pat
     assert "One address is behind 71% of the page views" in result.printed
 
 
+@pytest.mark.end_to_end
 def test_daily_runs_equal_one_run_and_leave_far_files_unread(cli, tmp_path):
     chance, days = random.Random(0), {day: [] for day in range(-3, 7)}
     hits = [(chance.uniform(-3, 7) * 1440, f"192.0.2.{chance.randrange(12)}") for _ in range(5000)]
@@ -137,6 +138,7 @@ def test_daily_runs_equal_one_run_and_leave_far_files_unread(cli, tmp_path):
         assert (counts["files"], counts["files_outside_window"]) == (3, 7)
         assert counts["lines"] - counts["filtered"] == each.read("sessions").groupBy().sum("page_views").first()[0]
 
+    written(logs, {"error.log": ["[error] it failed\n"] * 2})
     empty = cli.succeeds("sessionise", logs, "--from", "2025-01-01").read("sessions")
     assert (empty.count(), empty.schema) == (0, whole.schema)
 
@@ -147,6 +149,7 @@ def test_files_joined_newest_first_are_not_taken_for_later_ones(cli, tmp_path):
     assert outline(cli.succeeds("sessionise", logs, "--until", "2024-05-02"), "page_views") == [(1,), (300,)]
 
 
+@pytest.mark.end_to_end
 def test_events_in_parquet_or_a_catalog_give_the_sessions_of_their_log(cli, spark, tmp_path):
     rows = [
         (0, "/a?x", "https://from.example/", 200),
@@ -223,8 +226,7 @@ LOG_FORMAT = """log_format own '$msec|$host|$remote_addr|$http_x_forwarded_for|$
 
 @contextmanager
 def nginx(folder):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     temporary = "".join(f"{kind}_temp_path {folder};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
     server = f"server {{ listen 127.0.0.1:{port}; access_log {folder}/access.log own; return 200; }}"
     settings = f"daemon off; pid {folder}/pid; events {{}} http {{ {temporary} {LOG_FORMAT} {server} }}"
@@ -241,6 +243,7 @@ def nginx(folder):
 @pytest.mark.skipif(not shutil.which("nginx"), reason="nginx is not installed")
 def test_a_real_nginx_logs_the_sessions_that_it_was_sent(cli, tmp_path):
     sent = [
+        ("shop.example", "/b", "198.51.100.1", None, FIREFOX),
         ("shop.example", "/b", "198.51.100.1", "secret-1", FIREFOX),
         ("shop.example", "/item/7?secret", "198.51.100.2", "secret-1", FIREFOX),
         ("blog.example", "/b", "198.51.100.2", "secret-1", FIREFOX),

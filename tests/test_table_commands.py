@@ -40,6 +40,7 @@ def test_mine_finds_exactly_the_closed_sets(cli, baskets, config):
     assert result.manifest["counts"] == {"itemsets": len(expected)}
 
 
+@pytest.mark.end_to_end
 def test_compress_reports_the_size_of_the_table_that_it_saves(cli, baskets):
     file, rows = baskets
     result = cli.succeeds("compress", file)
@@ -61,6 +62,7 @@ def test_the_same_seed_gives_the_same_rows_on_any_partitions(cli, holes, method)
     assert by_id(one).exceptAll(by_id(cli.succeeds("impute", holes, "--seed", 1, config=f"{sampled}1"))).count() > 0
 
 
+@pytest.mark.end_to_end
 def test_every_row_column_and_type_survives(cli, spark, tmp_path):
     table = pets(400)[1].rename_columns(["the.id", "an animal", "so`und", "home", "is_big", "mood"])
     others = {

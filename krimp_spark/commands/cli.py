@@ -42,8 +42,8 @@ _LOGS = [
     _repeatable(
         "--format",
         "logs__format",
-        "The text of an Apache LogFormat or an nginx log_format, or one of auto, combined, common, vhost, alb, elb, "
-        "cloudfront, w3c, caddy, traefik, json and parquet. Repeat it to mix formats.  [default: auto]",
+        "The text of an Apache LogFormat or an nginx log_format, or one of auto, combined, common, wrapped, vhost, "
+        "alb, elb, cloudfront, w3c, caddy, traefik, json and parquet. Repeat it to mix formats.  [default: auto]",
         "NAME|STRING",
     ),
     _setting(

@@ -95,6 +95,8 @@ def _input_notes(parsed: Parsed, settings: Settings) -> Iterator[str]:
             f"One address is behind {busiest / tally.kept:.0%} of the page views. If it is a proxy, its visitors are "
             "merged: log X-Forwarded-For and put the proxy in logs.trusted_proxies, or set logs.visitor."
         )
+    if n_views := tally.views["without status"]:
+        yield f"{n_views:,} page views come from lines with no status, so failed requests among them are counted."
     if parsed.is_mixed:
         yield "Only some lines have agents, so in all of them visitors are told apart without the agent."
     logged = tally.logged.hull(parsed.logs.unread)

@@ -42,7 +42,9 @@ def files_within(files: Sequence[Location], settings: LogSettings) -> tuple[list
     if unsure := {file: glance for file, glance in glances.items() if glance.needs_skim}:
         glances |= _skimmed(unsure, settings)
     chosen = [file for file in files if glances[file].span.may_meet(reach)]
-    chosen = chosen or [min(files, key=lambda file: abs(glances[file].seen.start - reach.start))]
+    dated = [file for file in files if glances[file].seen != window.NEVER]
+    if not set(dated) & set(chosen) and (dated or not chosen):
+        chosen.append(min(dated or files, key=lambda file: abs(glances[file].seen.start - reach.start)))
     unread = (glances[file].seen for file in set(files) - set(chosen))
     return chosen, reduce(Span.hull, unread, window.NEVER)
 

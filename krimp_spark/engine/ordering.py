@@ -19,6 +19,11 @@ def compacted_columns(batch: pa.RecordBatch) -> pa.RecordBatch:
     return _with_texts(batch, compacted)
 
 
+def encoded_columns(batch: pa.RecordBatch) -> pa.RecordBatch:
+    columns = [cells.dictionary_encode() if pa.types.is_string(cells.type) else cells for cells in batch.columns]
+    return pa.record_batch(columns, batch.schema.names)
+
+
 def plain_columns(batch: pa.RecordBatch) -> pa.RecordBatch:
     return _with_texts(batch, pa.DictionaryArray.dictionary_decode)
 

@@ -1,6 +1,7 @@
 """Result folders, which are known by their manifest."""
 
 import json
+import re
 from typing import Any
 
 from krimp_spark import __version__
@@ -10,7 +11,9 @@ from krimp_spark.errors import InputError
 FORMAT_VERSION = 1
 MANIFEST, REPORT = "manifest.json", "report.html"
 _PRODUCER = "krimp-spark"
-_OWN_FILES = "part-", "_", MANIFEST, REPORT
+_OWN_FILE = re.compile(
+    r"part-.*|_[a-z]+\.(json|parquet)|_(SUCCESS|committed_.*|started_.*)|manifest\.json|report\.html"
+)
 
 
 def write_manifest(folder: Location, content: dict[str, Any]) -> None:
@@ -67,9 +70,9 @@ def check_replaceable(output: Location) -> None:
     foreign = [
         child
         for child in output.children()
-        if not manifest or not (child.name in manifest["folders"] or child.name.startswith(_OWN_FILES[1:]))
+        if not manifest or not (child.name in manifest["folders"] or _OWN_FILE.fullmatch(child.name))
     ]
-    foreign = foreign or [file for file in output.files() if not file.name.startswith(_OWN_FILES)]
+    foreign = foreign or [file for file in output.files() if not _OWN_FILE.fullmatch(file.name)]
     if foreign:
         raise InputError(
             f"{output} holds '{foreign[0].name}', which krimp-spark did not write, so it will not be replaced. "

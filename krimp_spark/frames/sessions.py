@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark.sql import types as T
 
+from krimp_spark.engine.ordering import encoded_columns
 from krimp_spark.engine.table import Source
 from krimp_spark.engine.writing import Derived
 from krimp_spark.errors import InputError, TooLittleData
@@ -15,9 +16,8 @@ from krimp_spark.frames.robots import robot_marker
 from krimp_spark.logs import hosts, ids
 from krimp_spark.logs.outages import outages
 from krimp_spark.logs.pieces import Piece
-from krimp_spark.logs.sessions import ORDER, SessionRules, sessions_of
+from krimp_spark.logs.sessions import ORDER, SessionRules, sessions_of, with_own_keys
 from krimp_spark.logs.texts import per_line
-from krimp_spark.logs.variables import visitor_names
 from krimp_spark.logs.views import VIEW
 from krimp_spark.progress import stage
 from krimp_spark.settings import Gap, Settings
@@ -59,7 +59,7 @@ class Sessionised(NamedTuple):
 
 def sessionise(parsed: Parsed, settings: Settings) -> Sessionised:
     tally, logs = parsed.census.tally, settings.logs
-    if visitor_names(logs.visitor) and tally.kept and not tally.views["with own key"]:
+    if logs.has_own_keys and tally.kept and not tally.views["with own key"]:
         raise InputError(
             f"No page view has the visitor key {logs.visitor}. Check logs.visitor against the log's format."
         )
@@ -69,7 +69,12 @@ def sessionise(parsed: Parsed, settings: Settings) -> Sessionised:
     rules = SessionRules.of(logs, settings.gaps, tally.logged.hull(parsed.logs.unread))
 
     with stage("sessions", "Building sessions"):
-        views = parsed.pieces.map(lambda piece: _rows(piece, site)).sorted_by(ORDER, T.StructType(_VIEWS), tally.kept)
+        views: Source = parsed.pieces.map(lambda piece: _rows(piece, site))
+        if logs.has_own_keys:
+            schema = T.StructType(_VIEWS + _fields(_LONG, "own_key"))
+            views = views.sorted_by(("visitor", "time", "own_key"), schema, tally.kept)
+            views = views.stream(lambda batches: map(encoded_columns, with_own_keys(batches, rules.idle)))
+        views = views.sorted_by(ORDER, T.StructType(_VIEWS), tally.kept)
         sessions = views.stream(lambda batches: sessions_of(batches, rules)).map(ids.with_digests)
         in_order = sessions.sorted_by(ids.ORDER, T.StructType(_PUBLISHED + _PRIVATE), tally.kept)
         everything = in_order.stream(ids.with_ids).persisted()
@@ -103,4 +108,5 @@ def _rows(piece: Piece, site: hosts.Site) -> pa.RecordBatch:
     views, referrers = piece.sifted.views, site.referrers(piece.sifted.views)
     is_internal = per_line(referrers, np.array(pc.equal(referrers.dictionary, hosts.INTERNAL), bool), False)
     own = {name: views[name] for name in ("visitor", "time", "kind", "traits")}
-    return pa.record_batch(own | {"page": site.pages(views), "referrer": referrers, "is_internal": is_internal})
+    own |= {"page": site.pages(views), "referrer": referrers, "is_internal": is_internal}
+    return pa.record_batch(own | {name: views[name] for name in views.schema.names if name == "own_key"})

@@ -11,6 +11,7 @@ import ua_parser
 NONE, SEPARATOR = "none", "\t"
 IPV4 = re.compile(r"(?<!\d)\d{1,3}([.-]\d{1,3}){3}(?!\d)")
 _LONGEST_AGENT = 512  # bytes; real ones are shorter, and the libraries' time grows with the length
+_PROBE = re.compile(r"(?i)health.?check|kube-probe|GoogleHC|Envoy/HC|Prometheus|blackbox.exporter|Zabbix|nagios")
 _MOBILE_SYSTEMS = {"Android", "iOS", "BlackBerry OS", "Windows Phone", "Symbian OS", "KaiOS", "Firefox OS"}
 _DESKTOP_SYSTEMS = {"Windows", "Mac OS X", "Mac OS", "Chrome OS", "Linux", "Ubuntu", "Fedora", "Debian"}
 
@@ -39,7 +40,7 @@ def classify(text: str) -> Agent:
     if text == "-":
         return Agent(NONE, NONE, NONE, False)
     parsed = ua_parser.parse(text).with_defaults()
-    is_robot = parsed.device.family == "Spider" or crawleruseragents.is_crawler(text)
+    is_robot = parsed.device.family == "Spider" or bool(_PROBE.search(text)) or crawleruseragents.is_crawler(text)
     # For apps, the family is free text from the agent.
     browser = "Other" if IPV4.search(parsed.user_agent.family) else parsed.user_agent.family
     return Agent(_device(text, parsed.os.family), browser, parsed.os.family, is_robot)

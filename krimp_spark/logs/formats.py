@@ -12,6 +12,7 @@ class Keys(NamedTuple):
 
     by_role: Mapping[int, list[str]]
     users: tuple[str, ...] = ()  # the keys of the user's name
+    needs_status: bool = False
 
     def with_visitor(self, setting: str) -> dict[int, list[str]]:
         return {v.VISITOR: list(self.users) if setting == "user" else v.visitor_names(setting), **self.by_role}
@@ -48,7 +49,7 @@ def _common(start: str) -> Template:
 
 
 def _common_text(start: str) -> str:
-    return f'{start} $remote_user [$time_local] "$request" $status $body_bytes_sent'
+    return f'{start} [$time_local] "$request" $status $body_bytes_sent'
 
 
 def _balancer(start: str) -> Template:
@@ -64,12 +65,14 @@ def _keys(users: str = "", **by_name: str) -> Keys:
     return Keys({roles[name]: keys.split() for name, keys in by_name.items()}, tuple(users.split()))
 
 
-_PLAIN = "$remote_addr $remote_ident"
-_LONGER_STARTS = (
-    "$host $remote_addr -",
-    "$http_x_forwarded_for $remote_addr -",
-    "$host $http_x_forwarded_for $remote_addr -",
+# A user's name may hold spaces, so it must follow a dash. Or it would swallow the end of any longer start.
+_PLAIN = "$remote_addr - $remote_user", "$remote_addr $remote_ident $one_word"
+_HOSTED = (
+    "$host $remote_addr - $remote_user",
+    "$http_x_forwarded_for $remote_addr - $remote_user",
+    "$host $http_x_forwarded_for $remote_addr - $remote_user",
 )
+_WRAPPED = "$one_word stdout F $remote_addr - $remote_user", "$syslog_header: $remote_addr - $remote_user"
 _CLOUDFRONT = (
     "date time x-edge-location sc-bytes c-ip cs-method cs(Host) cs-uri-stem sc-status cs(Referer) cs(User-Agent) "
     "cs-uri-query cs(Cookie) x-edge-result-type x-edge-request-id x-host-header cs-protocol"
@@ -83,7 +86,7 @@ USUAL_KEYS = _keys(
     request="request",
     method="request_method method",
     path="request_uri uri path url page",
-    status="status status_code response_status",
+    status="status status_code response_status response_code code",
     referrer="http_referer http_referrer referer referrer",
     agent="http_user_agent user_agent useragent agent",
     users="remote_user user user_id",
@@ -94,12 +97,13 @@ EVENTS = "\nevents"
 EVENT_KEYS = Keys({role: [f"part {role}"] for role in range(v.TIME, v.HEADERS)})
 
 FORMATS: dict[str, list[Format]] = {
-    "combined": [_combined(_PLAIN)],
-    "common": [_common(_PLAIN)],
-    "vhost": [declare(start) for start in _LONGER_STARTS for declare in (_combined, _common)],
+    "combined": list(map(_combined, _PLAIN)),
+    "common": list(map(_common, _PLAIN)),
+    "vhost": [declare(start) for start in _HOSTED for declare in (_combined, _common)],
     "alb": [_balancer("$type ")],
     "elb": [_balancer("")],
     "cloudfront": [from_w3c(_CLOUDFRONT, "\t")],
+    "wrapped": [declare(start) for start in _WRAPPED for declare in (_combined, _common)],
     "w3c": [],  # each file declares its own
     "caddy": [
         _keys(
@@ -115,7 +119,7 @@ FORMATS: dict[str, list[Format]] = {
             agent="request.headers.User-Agent",
             headers="request.headers",
             users="user_id",
-        )
+        )._replace(needs_status=True)
     ],
     "traefik": [
         _keys(
@@ -143,13 +147,14 @@ def chosen(given: tuple[str, ...], fields: Mapping[str, str], directive: str) ->
     if directive == EVENTS:
         return [EVENT_KEYS]
     formats: list[Format] = [from_w3c(directive, separator) for separator in " \t"] if directive else []
-    formats += [mapped(fields)] if fields else []
+    known = FORMATS | {"json": [mapped(fields)]}
     for text in given:
-        names = list(FORMATS) if text == "auto" else [text]
-        formats += [each for name in names for each in (FORMATS[name] if name in FORMATS else [from_user(name)])]
+        names = list(known) if text == "auto" else [text]
+        formats += [each for name in names for each in (known[name] if name in known else [from_user(name)])]
     return formats
 
 
 def mapped(fields: Mapping[Any, str]) -> Keys:
     """The usual keys, but for those that the user names."""
-    return USUAL_KEYS._replace(by_role={**USUAL_KEYS.by_role, **{ROLES[name]: [key] for name, key in fields.items()}})
+    by_role = {**USUAL_KEYS.by_role, **{ROLES[name]: [key] for name, key in fields.items()}}
+    return Keys(by_role, USUAL_KEYS.users, "status" in fields)

@@ -27,7 +27,7 @@ _REASONS = [
     *(f"no readable {title}" for title in ("time", "status", "client address", "request")),
 ]
 # The columns of `Tables.formats` and of `Tables.steps`.
-FIRST, FIRST_OPTIONAL, END, IS_KEYED, IS_JSON, ENDS_IN_QUOTES, HAS_PORTS, HAS_URLS = range(8)
+FIRST, FIRST_OPTIONAL, END, IS_KEYED, IS_JSON, ENDS_IN_QUOTES, HAS_PORTS, HAS_URLS, NEEDS_STATUS = range(9)
 ROLE, IN_QUOTES, IS_LIST, MAY_BE_EMPTY = range(4)
 
 
@@ -69,7 +69,7 @@ def _grammar(given: tuple[str, ...], fields: tuple[tuple[str, str], ...], visito
         (own.role, in_quotes, own.is_list, own.alphabet in (v.ANYTHING, b"")) for (_, own, _), in_quotes in steps
     ]
     tables = Tables(
-        np.array(formats, np.int64).reshape(-1, 8),
+        np.array(formats, np.int64).reshape(-1, 9),
         np.array(columns, np.int64).reshape(-1, 4),
         np.array([np.bincount(list(step.variable.alphabet), minlength=256) for step, _ in steps], bool).reshape(
             -1, 256
@@ -85,10 +85,10 @@ def _grammar(given: tuple[str, ...], fields: tuple[tuple[str, str], ...], visito
 def _row(format: Format, n_steps: int, n_keys: int, visitor: str) -> tuple[int, ...]:
     if isinstance(format, Keys):
         end = n_keys + len(_keys(format, visitor))
-        return n_keys, end, end, True, True, False, False, False
+        return n_keys, end, end, True, True, False, False, False, format.needs_status
     end = n_steps + len(format.steps)
     options = format.is_json, format.ends_in_quotes, format.has_ports, format.has_urls
-    return n_steps, end - format.n_optional, end, False, *options
+    return n_steps, end - format.n_optional, end, False, *options, False
 
 
 def _keys(format: Keys, visitor: str) -> list[tuple[int, int, int]]:

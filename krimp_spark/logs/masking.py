@@ -1,21 +1,22 @@
-"""A line that could not be read, made fit to show. Its fields are not known, so all that looks private goes."""
+"""A line that could not be read, made fit to show. Its fields are not known, so only what is harmless stays."""
 
 import re
 
 _SHOWN = 240
-_MASKS = {
-    r"\?[^\s\"]+": "?<query>",
-    r"(?<![\w.])\d{1,3}(?:\.\d{1,3}){3}(?!\.?\w)": "<address>",
-    r"(?i)(?<![\w:/])(?=[\da-f:]*::|(?:[\da-f]{1,4}:){7})[\da-f]{0,4}(?::[\da-f]{0,4}){2,7}": "<address>",
-    r"=[^\s\";]+": "=<value>",
-    r"(?<= )(?!- |<address>)[^\s\"]+(?= \[\d)": "<user>",
-    r"^[\w-]+(?:\.[\w-]+)+(?= )|[\w.+-]+@[\w.-]+": "<name>",
-    r'(?<=": ")[^"]*|(?<=":")[^"]*': "...",
-}
+_WORD = re.compile(r"""[^\s"',;|\[\]{}]+(":)?""")
+_TIME = r"(\d{4}-\d\d-\d\d|\d\d/[A-Za-z]{3}/\d{4})?[T:]?(\d\d:\d\d:\d\d[\d.Z+:-]*)?"
+_HARMLESS = re.compile(
+    rf"[:+-]*(\d{{1,4}}(\.\d+)?|1\d{{9}}(\.\d+)?)?|{_TIME}|GET|POST|HEAD|PUT|HTTP/[\d.]+|[A-Za-z][\w.-]*\":"
+)
 
 
 def masked(line: bytes) -> str:
+    def shown(word: re.Match[str]) -> str:
+        if _HARMLESS.fullmatch(word[0]):
+            return word[0]
+        if re.fullmatch(r"[\d.]{7,15}(:\d+)?|[\da-f]*(:[\da-f]*){2,8}", word[0]):
+            return "<address>"
+        return path[0] + "..." * (path[0] != word[0]) if (path := re.match(r"/[A-Za-z_/.-]*", word[0])) else "..."
+
     text = "".join(each if each.isprintable() else " " for each in line.decode(errors="replace"))
-    for pattern, mask in _MASKS.items():
-        text = re.sub(pattern, mask, text)
-    return text.rstrip()[:_SHOWN]
+    return re.sub(r"\.\.\.([ ;,]+\.\.\.)+", "...", _WORD.sub(shown, text)).rstrip()[:_SHOWN]

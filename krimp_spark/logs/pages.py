@@ -9,10 +9,13 @@ import pyarrow.compute as pc
 from krimp_spark.arrays import Flags
 from krimp_spark.settings import LogSettings
 
-_PARAMETER = r";[^/;=]*=[^/;]*"  # such as ;jsessionid=, which is as private as a query
+# As private as a query: ;jsessionid=, ASP.NET's /(S(...)), and a query that was escaped or lost its mark.
+_PARAMETER = r"(?i)(;|%3B)[^/;=]*=[^/;]*|/\(([A-Z]\([^/]*\))+\)|%3F.*|&[\w.-]+=.*"
 _UUID = r"[[:xdigit:]]{8}(?:-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}"
 _ID = rf"/(?:\d+|{_UUID}|[[:xdigit:]]{{16,}})(\.[A-Za-z]\w*)?(/|$)"
-_IPV4 = r"\b\d{1,3}(?:\.\d{1,3}){3}\b"
+_ADDRESS = (
+    r"\b\d{1,3}(\.\d{1,3}){3}\b|\b[[:xdigit:]]{4}(:[[:xdigit:]]{0,4}){2,7}|[\w.+-]+(@|%40)[a-zA-Z][\w-]*\.[\w.-]+"
+)
 
 
 def paths_of(logged: pa.Array) -> pa.Array:
@@ -31,7 +34,7 @@ def is_asset(paths: pa.Array, extensions: tuple[str, ...]) -> Flags:
 
 def pages_of(paths: pa.Array, settings: LogSettings) -> pa.Array:
     """The first of the user's templates that fits, or else the path with `{id}` for its ids."""
-    pages = pc.replace_substring_regex(paths, _IPV4, "{address}")
+    pages = pc.replace_substring_regex(paths, _ADDRESS, "{address}")
     for _ in range(2 * settings.collapse_ids):  # a match takes the slash that the next one starts with
         pages = pc.replace_substring_regex(pages, _ID, r"/{id}\1\2")
     for template in reversed(settings.page_templates):

@@ -15,6 +15,7 @@ from krimp_spark.logs.grammar import Tables
 from krimp_spark.logs.json_lines import MAX_DEPTH, closing_quote, find_values, unescape
 
 READ, BLANK, COMMENT = -1, -2, -3  # any other outcome is a place in `Grammar.reasons`
+NO_STATUS = 199  # no server sends it, and it is no error
 
 _TEXTS = (v.ADDRESS, v.FORWARDED, v.VISITOR, v.COOKIES, v.HOST, v.PATH, v.REFERRER, v.AGENT)
 _BLOCK = 64
@@ -129,7 +130,7 @@ def _read(data: Bytes, start: int, end: int, tables: Tables, line: _Line, scan: 
     """A line that fits no format is rejected for the reason of the one that it followed furthest."""
     furthest, outcome = -1, g.NO_FORMAT
     for format in tables.formats:
-        if format[g.IS_KEYED] and data[start] != _OPEN:
+        if format[g.IS_JSON] != (data[start] == _OPEN):
             continue
         line.spans[:] = -1
         times.clear(line.time)
@@ -161,6 +162,8 @@ def _match_keys(data: Bytes, start: int, end: int, tables: Tables, format: Ints,
         return g.NO_VISITOR
     if max(spans[v.REQUEST, 0], spans[v.PATH, 0]) < 0:
         return g.NO_REQUEST
+    if format[g.NEEDS_STATUS] and spans[v.STATUS, 0] < 0:
+        return g.BAD_STATUS
     for role in (v.REFERRER, v.AGENT):  # where headers are listed, one that is left out was not sent
         if spans[v.HEADERS, 0] >= 0 and spans[role, 0] < 0:
             spans[role, 0] = spans[role, 1] = start
@@ -227,7 +230,7 @@ def _list_goes_on(data: Bytes, start: int, space: int, end: int) -> bool:
 
 @step
 def _decode(data: Bytes, format: Ints, line: _Line, scan: _Scan, number: int) -> int:
-    spans, time, status = line.spans, times.milliseconds(line.time), 200
+    spans, time, status = line.spans, times.milliseconds(line.time), NO_STATUS
     if time == times.NO_TIME:
         return g.BAD_TIME
     start, end = spans[v.STATUS, 0], spans[v.STATUS, 1]

@@ -43,17 +43,35 @@ def is_sessions(columns: Sequence[str]) -> bool:
 
 
 def sessions_of(batches: Iterable[pa.RecordBatch], rules: SessionRules) -> Iterator[pa.RecordBatch]:
-    """The views must be in ORDER. A session may straddle batches, so each one's last activity waits for the next."""
+    """The views must be in ORDER."""
+    for rows in _whole_activities(batches, rules.idle):
+        yield from _summarised(rows, rules)
+
+
+def with_own_keys(batches: Iterable[pa.RecordBatch], idle: int) -> Iterator[pa.RecordBatch]:
+    """Views by address and time, given their own keys as visitors.
+
+    A first view has no cookie yet, so one without a key takes the next that its address shows within the idle time.
+    """
+    for rows in _whole_activities(batches, idle):
+        visitors, keys, times = rows["visitor"].to_numpy(), rows["own_key"].to_numpy(), _seconds(rows)
+        keyed = np.minimum.accumulate(np.where(keys != 0, np.arange(len(rows)), len(rows) - 1)[::-1])[::-1]
+        takes = (keys[keyed] != 0) & (visitors[keyed] == visitors) & (times[keyed] - times <= idle)
+        yield rows.drop_columns("own_key").set_column(0, "visitor", pa.array(np.where(takes, keys[keyed], visitors)))
+
+
+def _whole_activities(batches: Iterable[pa.RecordBatch], idle: int) -> Iterator[pa.RecordBatch]:
+    """Activity may straddle batches, so each batch's last stretch of it waits for the next."""
     waiting: list[pa.RecordBatch] = []
     for batch in filter(len, batches):
-        with_previous = pa.concat_batches([waiting[-1][-1:] if waiting else batch[:1], batch])
-        breaks = np.flatnonzero(_starts_activity(with_previous, rules.idle)[1:])
+        follows = pa.concat_batches([waiting[-1][-1:] if waiting else batch[:1], batch[:1]])
+        breaks = np.flatnonzero(np.append(_starts_activity(follows, idle)[1], _starts_activity(batch, idle)[1:]))
         if len(breaks):
-            yield from _summarised(pa.concat_batches([*waiting, batch[: breaks[-1]]]), rules)
+            yield pa.concat_batches([*waiting, batch[: breaks[-1]]])
             waiting, batch = [], batch[breaks[-1] :]
         waiting.append(batch)
     if waiting:
-        yield from _summarised(pa.concat_batches(waiting), rules)
+        yield pa.concat_batches(waiting)
 
 
 def _seconds(views: pa.RecordBatch) -> Ints:

@@ -63,6 +63,7 @@ VARIABLES = {
     "http_user_agent": Variable(AGENT, "user agent"),
     # The alphabet keeps a line with one more leading field, such as a virtual host, from being misread.
     "remote_ident": Variable(OTHER, "identity", _VISIBLE.translate(None, b'.:"')),
+    "one_word": Variable(OTHER, "user", _VISIBLE),
     "remote_user": Variable(OTHER, "user"),
     "body_bytes_sent": _SIZE,
     "bytes_sent": _SIZE,

@@ -15,7 +15,7 @@ from krimp_spark.logs import pages, visitors, window
 from krimp_spark.logs.agents import classify, spelt_out
 from krimp_spark.logs.grammar import grammar
 from krimp_spark.logs.hosts import host_name, served_host
-from krimp_spark.logs.parser import BLANK, COMMENT, READ, Requests, parse
+from krimp_spark.logs.parser import BLANK, COMMENT, NO_STATUS, READ, Requests, parse
 from krimp_spark.logs.texts import compacted, counted, most_frequent, per_line, relabelled, with_labels
 from krimp_spark.randomness import text_hashes
 from krimp_spark.settings import LogSettings
@@ -31,7 +31,7 @@ class Tally:
     kept: int = 0
     filtered: Counter[str] = field(default_factory=Counter)  # by reason
     logged: window.Span = window.NEVER
-    views: Counter[str] = field(default_factory=Counter)  # robots' too: with agent, without agent, with own key
+    views: Counter[str] = field(default_factory=Counter)  # robots' too, by which fields they have
     asset_referrers: Counter[str] = field(default_factory=Counter)
     hosts: Counter[str] = field(default_factory=Counter)
     busiest: Counter[int] = field(default_factory=Counter)  # at least so many views come from each of these clients
@@ -61,7 +61,7 @@ class Reading(NamedTuple):
 
 
 class Sifted(NamedTuple):
-    views: pa.RecordBatch  # visitor, time, kind, and dictionary-encoded page, traits, referrer and host
+    views: pa.RecordBatch  # visitor, time, kind; dictionary-encoded page, traits, referrer and host; perhaps own_key
     rejected: Ints  # places in the batch
     reasons: pa.Array  # beside `rejected`
     digests: Ints  # of each line's request, or 0
@@ -127,6 +127,7 @@ def sift(batch: pa.Array, reading: Reading) -> Sifted:
         kinds = np.select([~in_reach | kept, is_asset, lines.path_is("/robots.txt")], [kinds, ASSET, ROBOTS_TXT], kinds)
     has_agent, has_key = np.array(lines.traits.is_valid()), lines.own_key != 0
     sorts = {"with agent": has_agent, "without agent": ~has_agent, "with own key": has_key}
+    sorts["without status"] = lines.status == NO_STATUS
     tally = Tally(
         int(kept.sum()),
         _first_reasons((lines.outcome < 0) & ~kept, fates),
@@ -150,11 +151,12 @@ def _views(lines: _Lines, kinds: Ints, reading: Reading) -> pa.RecordBatch:
     paths = compacted(lines.path.filter(rows))
     return pa.record_batch(
         {
-            "visitor": np.where(lines.own_key != 0, lines.own_key, keys)[rows].view(np.int64),
+            "visitor": keys[rows].view(np.int64),
             "time": lines.time[rows],
             "kind": kinds[rows].astype(np.int8),
             "page": with_labels(paths, pages.pages_of(paths.dictionary, reading.settings)),
             **{name: compacted(getattr(lines, name).filter(rows)) for name in ("traits", "referrer", "host")},
+            **({"own_key": lines.own_key[rows].view(np.int64)} if reading.settings.has_own_keys else {}),
         }
     )
 

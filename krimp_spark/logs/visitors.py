@@ -29,16 +29,17 @@ class _Client(NamedTuple):
 def clients(requests: Requests, trusted_proxies: tuple[str, ...]) -> Words:
     """The last address on a request's way that is no trusted proxy's. Any before it may be forged."""
     peers, chains = requests.address, requests.forwarded
-    is_forwarded = per_line(chains, np.array(pc.match_substring_regex(chains.dictionary, r"\d\.\d|:"), bool), False)
+    # Logged before the address, a chain of one hop cannot be told from a host by its looks.
+    is_forwarded, host_is_address = _fits(chains, r"\d\.\d|:"), _fits(requests.host, r"^([\d.]+|[\da-f:]*::[\da-f:]*)$")
     needs_a_look = np.array(pc.match_substring_regex(peers.dictionary, r"[:, ]|^-?$"), bool)
-    needs_a_look[peers.indices.filter(is_forwarded).drop_null().to_numpy()] = True
-    peer, peer_is_proxy = _looked_up(peers, needs_a_look, lambda text: _client(text, trusted_proxies, True))
-    is_relayed = is_forwarded & peer_is_proxy
-    if not is_relayed.any():
-        return peer
-    everything = np.ones(len(chains.dictionary), bool)
-    origin, _ = _looked_up(chains, everything, lambda text: _client(text, trusted_proxies, False))
-    return np.where(is_relayed & (origin != 0), origin, peer)
+    needs_a_look[peers.indices.filter(is_forwarded | host_is_address).drop_null().to_numpy()] = True
+    client, is_proxy = _looked_up(peers, needs_a_look, lambda text: _client(text, trusted_proxies, True))
+    for texts, is_given in ((requests.host, host_is_address & ~is_forwarded), (chains, is_forwarded)):
+        if (is_relayed := is_given & is_proxy).any():
+            everything = np.ones(len(texts.dictionary), bool)
+            origin, is_inside = _looked_up(texts, everything, lambda text: _client(text, trusted_proxies, False))
+            client = np.where(is_relayed & (origin != 0) & (is_forwarded | ~is_inside), origin, client)
+    return client
 
 
 def own_keys(requests: Requests, setting: str) -> Words:
@@ -55,6 +56,10 @@ def own_keys(requests: Requests, setting: str) -> Words:
 
 def combined(first: Words, second: Words) -> Words:
     return (first ^ first >> np.uint64(29)) * _ODD + second
+
+
+def _fits(texts: pa.Array, pattern: str) -> Flags:
+    return per_line(texts, np.array(pc.match_substring_regex(texts.dictionary, pattern), bool), False)
 
 
 def _nonblank_hashes(values: pa.Array, lines: pa.Array) -> Words:

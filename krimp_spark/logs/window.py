@@ -39,4 +39,5 @@ def wanted(settings: LogSettings) -> Span:
 
 def needed(settings: LogSettings) -> Span:
     """Whether activity is cut depends on its whole length, but only up to the longest session and one pause."""
-    return wanted(settings).widened(3600 * settings.max_session_hours + 60 * settings.idle_minutes + 1)
+    pauses = 60 * settings.idle_minutes * (1 + settings.has_own_keys)  # a view may take its key from a later one
+    return wanted(settings).widened(3600 * settings.max_session_hours + pauses + 1)
