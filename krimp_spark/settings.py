@@ -183,6 +183,7 @@ class TableSettings(Section):
 
 class KrimpSettings(Section):
     min_support: Support | None = None
+    refine: bool = False
     candidate_budget: PositiveInt = 300_000
     candidate_limit: PositiveInt = 5_000_000
     driver_rows: PositiveInt = 100_000

@@ -6,14 +6,16 @@ from examples import as_pairs, as_rows, partitioned, patterned_rows
 from krimp_spark.codetable.adjustment import effects_on
 from krimp_spark.codetable.cover import usage_on
 from krimp_spark.codetable.krimp import compress
+from krimp_spark.codetable.refinement import MOST_ACCEPTED, refined
 from krimp_spark.codetable.selection import select
 from krimp_spark.codetable.table import CodeTable
+from krimp_spark.itemsets.closed import closed_sets_within
 from krimp_spark.itemsets.sets import Itemsets
 from krimp_spark.settings import KrimpSettings
 
 
-def selected(rows, candidates, n_items):
-    return select(Itemsets.of(rows).distinct(), Itemsets.of(candidates, candidates.values()), n_items).table
+def selected(rows, candidates, n_items, threads=3):
+    return select(Itemsets.of(rows).distinct(), Itemsets.of(candidates, candidates.values()), n_items, threads).table
 
 
 def patterns_of(table):
@@ -87,3 +89,25 @@ def test_beyond_the_budget_the_size_is_exact_and_adjusting_helps():
     assert as_pairs(compress(partitioned(as_rows(rows), 8), 30, small).table.patterns) == as_pairs(
         adjusted.table.patterns
     )
+
+
+def test_any_number_of_threads_selects_and_refines_alike():
+    rows = Itemsets.of(np.random.default_rng(0).binomial(3, 0.3, (3000, 9)) + 4 * np.arange(9)).distinct()
+    closed, tables = closed_sets_within(rows, 60_000)[0], []
+    for threads in (1, 2, 5):
+        selection = select(rows, closed, 36, threads, MOST_ACCEPTED)
+        tables.append((as_pairs(selection.table.patterns), as_pairs(refined(selection, threads).table.patterns)))
+    assert tables == tables[:1] * 3
+    assert len(tables[0][0]) > 30
+
+
+@pytest.mark.parametrize("shape", [(300, 40, 6), (60, 160, 60)])
+def test_refining_finds_patterns_below_the_support_and_counts_them_rightly(shape):
+    rows = patterned_rows(0, *shape)
+    distinct = Itemsets.of(rows).distinct()
+    closed, support = closed_sets_within(distinct, 5)
+    selection = select(distinct, closed, shape[1], spare=MOST_ACCEPTED)
+    before, table = selection.table.total_bits(), refined(selection).table
+    assert table.total_bits() == pytest.approx(naive.total_bits(rows, patterns_of(table)))
+    assert table.total_bits() < 0.95 * before
+    assert min(sum(set(pattern) <= set(row) for row in rows) for pattern in patterns_of(table)) < support

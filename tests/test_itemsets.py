@@ -8,7 +8,7 @@ from examples import as_pairs, as_rows, partitioned, patterned_rows
 from pyspark.ml.fpm import FPGrowth
 
 from krimp_spark.errors import InputError
-from krimp_spark.itemsets.candidates import mine_digest, mine_partitions
+from krimp_spark.itemsets.candidates import Candidates, mine_digest, mine_partitions
 from krimp_spark.itemsets.closed import closed_sets, closed_sets_within
 from krimp_spark.itemsets.rows import Digest, Sample
 from krimp_spark.itemsets.sets import Itemsets
@@ -79,10 +79,20 @@ def test_the_budget_holds_when_one_suffix_has_all_the_sets():
     assert (found.size, support) == (1 + 30 + 435, 28)
 
 
+def test_heavy_suffixes_are_split_alike_on_any_number_of_threads(monkeypatch):
+    monkeypatch.setattr("krimp_spark.itemsets.closed.HEAVY_SUFFIX", 3)
+    rows = patterned_rows(1, 80, 40, 6)
+    one, many = (as_pairs(closed_sets(Itemsets.of(rows), 1, 10**6, threads=threads)) for threads in (1, 4))
+    assert one == many
+    assert sorted(one) == sorted(naive.closed_sets(rows, 1).items())
+
+
 @pytest.mark.parametrize("groups", [1, 3, 64])
 def test_mining_by_groups_matches_brute_force(groups):
     rows = patterned_rows(1, 80, 40, 6)
-    mined = mine_partitions(partitioned(as_rows(rows), 5), 40, 2, KrimpSettings(), groups)
+    sample = Itemsets.of(rows[:30])
+    sampled = Candidates(sample, closed_sets(sample, 1, 10**6), 2)
+    mined = mine_partitions(partitioned(as_rows(rows), 5), 40, sampled, KrimpSettings(), groups)
     assert sorted(as_pairs(Itemsets.concat(mined.blocks))) == sorted(naive.closed_sets(rows, 2).items())
 
 

@@ -32,7 +32,8 @@ def closed_itemsets(table: DataFrame, min_support: int | str | None = None, sett
     """The columns `items` and `freq`. `min_support` is a number of rows, or a share such as "0.5%"."""
     if isinstance(table, pd.DataFrame):
         raise InputError("closed_itemsets takes a Spark DataFrame. Make one with spark.createDataFrame.")
-    return patterns.closed_itemsets(*opened(table, settings_of(settings, {"krimp__min_support": min_support}))).itemsets
+    mined = patterns.closed_itemsets(*opened(table, settings_of(settings, {"krimp__min_support": min_support})))
+    return as_frame(mined.source, mined.itemsets)
 
 
 def evaluate(

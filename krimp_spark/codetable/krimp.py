@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 from krimp_spark.codetable.adjustment import PROPOSALS, adjusted, recounted
-from krimp_spark.codetable.selection import select
+from krimp_spark.codetable.refinement import MOST_ACCEPTED, refined
+from krimp_spark.codetable.selection import in_candidate_order, select
 from krimp_spark.codetable.table import CodeTable
 from krimp_spark.itemsets.candidates import mine_digest
 from krimp_spark.itemsets.rows import Digest, Rows
@@ -29,7 +30,10 @@ def compress(blocks: Partitions[Rows], n_items: int, settings: KrimpSettings, qu
         digest = Digest.gather(blocks, budget, settings.sample_rows)
     transactions, closed, min_support = mine_digest(digest, settings)
     with stage("select", f"Selecting a code table from {closed.size:,} candidates"):
-        selection = select(transactions, closed, n_items)
+        selection = select(transactions, closed, n_items, spare=MOST_ACCEPTED * settings.refine)
+    if settings.refine:
+        with stage("refine", "Refining the code table"):
+            selection = refined(selection)
     table = selection.table
     if not digest.exact:
         observed = blocks.map(lambda rows: rows.observed)
@@ -37,6 +41,8 @@ def compress(blocks: Partitions[Rows], n_items: int, settings: KrimpSettings, qu
             table = recounted(observed, table)
         if not quickly:
             with stage("adjust", "Adjusting the code table to all rows"):
-                proposals = selection.near_misses(digest.n_rows / digest.sample.rows.size, PROPOSALS)
+                proposals = selection.near_misses(
+                    in_candidate_order(closed), digest.n_rows / digest.sample.rows.size, PROPOSALS
+                )
                 table = adjusted(observed, table, proposals)
     return Compression(table, min_support, closed.size, digest.exact)

@@ -62,6 +62,7 @@ _SUPPORT = _setting(
     "[default: the lowest that the candidate budget allows]",
     metavar="COUNT|PERCENT%",
 )
+_REFINE = _setting("--refine", "krimp__refine", "Go on to find patterns below the support, as Slim does.", is_flag=True)
 _IMPUTE = [
     _setting("--method", "impute__method", "weighted, km, kc or sc.  [default: weighted]", metavar="NAME"),
     _setting(
@@ -162,7 +163,7 @@ run = _command(
 )
 sessionise = _command("sessionise", "Turn access logs into one row a session.", _LOGS)
 mine = _command("mine", "Find a table's closed frequent itemsets.", [*_TABLE, _SUPPORT])
-compress = _command("compress", "Select the Krimp code table that compresses a table.", [*_TABLE, _SUPPORT])
+compress = _command("compress", "Select the Krimp code table that compresses a table.", [*_TABLE, _SUPPORT, _REFINE])
 impute = _command(
     "impute", "Fill a table's categories, sets and numbers.", [*_TABLE, *_IMPUTE, _imputations("impute", 1)]
 )

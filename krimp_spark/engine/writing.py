@@ -3,20 +3,24 @@
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
+from operator import add
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow.fs import LocalFileSystem
 from pyspark import TaskContext
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, Observation
+from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
 from krimp_spark.engine.columns import arrow_type
 from krimp_spark.engine.files import Location
 from krimp_spark.engine.local_parquet import SPARK_SCHEMA_KEY
-from krimp_spark.engine.spark_partitions import Batches
-from krimp_spark.engine.table import Source
+from krimp_spark.engine.spark_partitions import Batches, SparkPartitions
+from krimp_spark.engine.thread_partitions import ThreadPartitions
+
+Blocks = SparkPartitions[Any] | ThreadPartitions[Any]
 
 
 class Derived(NamedTuple):
@@ -24,16 +28,19 @@ class Derived(NamedTuple):
     make: Callable[[Any], Iterable[pa.RecordBatch]]  # with the schema's names and types
 
 
-def write_derived(source: Source, tables: Mapping[str, Derived], folder: Location) -> None:
-    """Write each table to the sub-folder of its name.
+def write_derived(source: Blocks, tables: Mapping[str, Derived], folder: Location) -> int:
+    """Write each table to the sub-folder of its name. Returns how many rows that made.
 
     Where the workers share the driver's disk, they write all tables themselves, in one pass. That is three times
     as fast as handing the rows back to Spark, which alone knows how to reach any other store.
     """
     if not folder.is_on_driver:
+        counted = {name: Observation() for name in tables}
         for name, table in tables.items():
-            as_frame(source, table).write.parquet((folder / name).uri)
-        return
+            as_frame(source, table).observe(counted[name], F.count("*").alias("rows")).write.parquet(
+                (folder / name).uri
+            )
+        return sum(each.get["rows"] for each in counted.values())
     root, version = str(folder), folder.spark.version
 
     def write(batches: Batches) -> Iterator[int]:
@@ -47,18 +54,19 @@ def write_derived(source: Source, tables: Mapping[str, Derived], folder: Locatio
                             path = f"{root}/{name}/part-{part}.parquet"
                             writers[name] = files.enter_context(_writer(path, made.schema, table.schema, version))
                         writers[name].write_batch(made)
-        yield 0
+                        yield len(made)
 
     for name in tables:
         (folder / name).make_folder()
-    source.stream(write).reduce(max, 0)
+    n_rows = source.stream(write).reduce(add, 0)
     for name, table in tables.items():
         if not (folder / name).children():
             _writer(f"{root}/{name}/part-0.parquet", pa.schema(arrow_type(table.schema)), table.schema, version).close()
         (folder / name / "_SUCCESS").write(b"")
+    return n_rows
 
 
-def as_frame(source: Source, table: Derived) -> DataFrame:
+def as_frame(source: Blocks, table: Derived) -> DataFrame:
     made = source.to_spark().stream(lambda batches: (each for batch in batches for each in table.make(batch)))
     return made.to_frame(table.schema)
 

@@ -1,12 +1,13 @@
 """A table's closed itemsets, and its code table. Holes are left out of both."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
+import pyarrow.compute as pc
+from pyspark.sql import types as T
 
 from krimp_spark.codetable.krimp import compress
 from krimp_spark.completion.model import Model, model_of
@@ -14,51 +15,69 @@ from krimp_spark.completion.survey import Survey
 from krimp_spark.engine.cluster import n_cores
 from krimp_spark.engine.spark_partitions import SparkPartitions
 from krimp_spark.engine.table import Table
+from krimp_spark.engine.thread_partitions import ThreadPartitions, no_spark
+from krimp_spark.engine.writing import Derived
 from krimp_spark.errors import InputError
 from krimp_spark.frames.encoding import Encoding, encoded, learn_encoding
 from krimp_spark.itemsets.candidates import mine_digest, mine_partitions
+from krimp_spark.itemsets.closed import DRIVER_THREADS
 from krimp_spark.itemsets.rows import Digest
 from krimp_spark.itemsets.sets import Itemsets
 from krimp_spark.progress import stage
 from krimp_spark.settings import Settings
 
+_SCHEMA = T.StructType([T.StructField("items", T.ArrayType(T.StringType())), T.StructField("freq", T.LongType())])
 _GROUPS_PER_CORE = 4
 _SETS_PER_BATCH = 100_000
 
 
 class Mined(NamedTuple):
-    itemsets: DataFrame  # items, freq
+    source: SparkPartitions[Itemsets] | ThreadPartitions[Itemsets]
+    itemsets: Derived  # items, freq
     min_support: int
     encoding: Encoding
 
 
-def closed_itemsets(table: Table, settings: Settings) -> Mined:
+def closed_itemsets(table: Table, settings: Settings, stay_here: bool = False) -> Mined:
+    """The driver mines first, to choose the support or to refuse one that explodes.
+
+    With `stay_here` that is the result, if the driver had all rows.
+    """
     encoding = learn_encoding(table, settings.table, settings.krimp.max_values)
-    vocabulary = encoding.encoder.vocabulary
-    blocks = encoded(table, encoding, settings).to_spark().persisted()
+    vocabulary, blocks = encoding.encoder.vocabulary, encoded(table, encoding, settings)
     with stage("gather", "Gathering rows"):
         digest = Digest.gather(blocks, settings.krimp.driver_rows, settings.krimp.sample_rows)
     least_support = _least_support(encoding)
-    min_support = mine_digest(digest, settings.krimp, least_support).min_support
-    if min_support < least_support:
+    sampled = mine_digest(digest, settings.krimp, least_support)
+    if sampled.min_support < least_support:
         raise InputError(
-            f"A column has more than {settings.krimp.max_values:,} values with a support of {min_support}. "
+            f"A column has more than {settings.krimp.max_values:,} values with a support of {sampled.min_support}. "
             f"--min-support {least_support} would do, or raise the setting krimp.max_values."
         )
-    groups = _GROUPS_PER_CORE * n_cores(blocks.source.sparkSession)
-    closed = mine_partitions(blocks, vocabulary.size, min_support, settings.krimp, groups)
+    # Lists are sorted by their labels.
+    order = pc.sort_indices(vocabulary.labels).to_numpy()
+    ranks, labels = np.argsort(order), vocabulary.labels.take(order)
+
+    def rows(sets: Itemsets) -> Iterator[pa.RecordBatch]:
+        for part in _in_batches(sets):
+            ranked = Itemsets.from_pairs(part.owners, ranks[part.items], part.size)
+            yield pa.record_batch(
+                {"items": pa.ListArray.from_arrays(part.starts, labels.take(ranked.items)), "freq": part.counts}
+            )
+
+    if stay_here and digest.exact:
+        here = ThreadPartitions[Itemsets](partial(_in_batches, sampled.closed), no_spark, DRIVER_THREADS, True)
+        return Mined(here, Derived(_SCHEMA, rows), sampled.min_support, encoding)
+    spread = blocks.to_spark()
+    groups = _GROUPS_PER_CORE * n_cores(spread.source.sparkSession)
+    closed = mine_partitions(spread, vocabulary.size, sampled, settings.krimp, groups)
     assert isinstance(closed, SparkPartitions)
+    return Mined(closed, Derived(_SCHEMA, rows), sampled.min_support, encoding)
 
-    def batches(sets: Itemsets) -> Iterator[pa.RecordBatch]:
-        parts = (
-            sets.take(np.arange(first, min(first + _SETS_PER_BATCH, sets.size)))
-            for first in range(0, sets.size, _SETS_PER_BATCH)
-        )
-        return (pa.record_batch({"items": vocabulary.labelled(part), "freq": part.counts}) for part in parts)
 
-    rows = closed.stream(lambda groups: (batch for sets in groups for batch in batches(sets)))
-    itemsets = rows.to_frame("items array<string>, freq long").withColumn("items", F.array_sort("items"))
-    return Mined(itemsets, min_support, encoding)
+def _in_batches(sets: Itemsets) -> Iterator[Itemsets]:
+    firsts = range(0, sets.size, _SETS_PER_BATCH)
+    return (sets.take(np.arange(first, min(first + _SETS_PER_BATCH, sets.size))) for first in firsts)
 
 
 def _least_support(encoding: Encoding) -> int:

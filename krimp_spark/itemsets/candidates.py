@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from krimp_spark.errors import InputError
-from krimp_spark.itemsets.closed import TooManyItemsets, closed_sets, closed_sets_within
+from krimp_spark.itemsets.closed import Share, TooManyItemsets, closed_sets, closed_sets_within
 from krimp_spark.itemsets.rows import Digest, Rows
 from krimp_spark.itemsets.sets import Itemsets
 from krimp_spark.partitions import Partitions
@@ -52,24 +52,32 @@ def too_many(support: int, settings: KrimpSettings, would_do: int) -> InputError
 
 
 def mine_partitions(
-    blocks: Partitions[Rows], n_items: int, min_support: int, settings: KrimpSettings, groups: int
+    blocks: Partitions[Rows], n_items: int, sampled: Candidates, settings: KrimpSettings, groups: int
 ) -> Partitions[Itemsets]:
     """Parallel FP-growth. Item `i` belongs to group `i % groups`, which mines the sets that end in it.
 
+    A suffix that holds more than a group's share of the sampled sets is split over the groups that follow its own.
     A group receives whole rows, not prefixes, so it can decide closure with no word from the others.
     """
     supports = blocks.map(lambda rows: rows.observed.item_counts(n_items)).reduce(np.add)
+    closed, min_support = sampled.closed, sampled.min_support
+    sizes = np.bincount(closed.items[closed.starts[1:] - 1], minlength=n_items)
+    n_parts = np.clip(-(-2 * groups * sizes // max(closed.size, 1)), 1, groups)
+    groups_of = Itemsets.of((item + np.arange(count)) % groups for item, count in enumerate(n_parts))
 
     def by_group(rows: Rows) -> Iterator[tuple[int, Itemsets]]:
         frequent = rows.observed.keep_entries(supports[rows.observed.items] >= min_support).distinct()
-        wanted = Itemsets.from_pairs(frequent.items % groups, frequent.owners, groups)
+        each = groups_of.take(frequent.items)
+        wanted = Itemsets.from_pairs(each.items, frequent.owners[each.owners], groups)
         return ((group, frequent.take(wanted.at(group))) for group in range(groups))
 
     def mine_group(keyed: tuple[int, Itemsets]) -> Itemsets:
         group, transactions = keyed
+        parts = (group - np.arange(n_items)) % groups
+        own = np.flatnonzero((parts < n_parts) & (supports >= min_support)).tolist()
         try:
-            suffixes = range(group, n_items, groups)
-            return closed_sets(transactions, min_support, settings.candidate_limit, suffixes, threads=1)
+            shares = [Share(item, int(parts[item]), int(n_parts[item])) for item in own]
+            return closed_sets(transactions, min_support, settings.candidate_limit, shares, threads=1)
         except TooManyItemsets:  # the driver's sample understated them
             would_do = closed_sets_within(transactions, settings.candidate_budget, min_support)[1]
             raise too_many(min_support, settings, would_do) from None

@@ -4,6 +4,8 @@ import os
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import repeat
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,27 +13,47 @@ from krimp_spark.arrays import Ints
 from krimp_spark.itemsets.fpgrowth import closed_with_suffix
 from krimp_spark.itemsets.sets import Itemsets
 
-DRIVER_THREADS = os.cpu_count() or 1
+DRIVER_THREADS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+HEAVY_SUFFIX, _PARTS = 250_000, 16  # a suffix with more closed sets than this is split
 
 
 class TooManyItemsets(Exception):
     """A support gives more closed sets than the limit allows."""
 
 
+class Share(NamedTuple):
+    """One of the parts into which the closed sets that end in a suffix are dealt."""
+
+    suffix: int
+    part: int = 0
+    n_parts: int = 1
+
+
 def closed_sets(
-    rows: Itemsets,
-    min_support: int,
-    limit: int,
-    suffixes: Iterable[int] | None = None,
-    threads: int = DRIVER_THREADS,
+    rows: Itemsets, min_support: int, limit: int, shares: Iterable[Share] | None = None, threads: int = DRIVER_THREADS
 ) -> Itemsets:
-    """The non-empty closed sets, counted by support. With `suffixes`, only those that end in one of them."""
-    parts, room = [], limit
-    for _, part in _Miner(rows, min_support, limit).each_suffix(suffixes, threads):
-        parts.append(part)
-        room -= part.size
-        if room < 0:
-            raise TooManyItemsets
+    """The non-empty closed sets, counted by support, or only some `shares` of them. Threads do not change their order."""
+    miner, room = _Miner(rows, min_support, limit), limit
+
+    def mined(share: Share, most: int) -> Itemsets | None:
+        nonlocal room
+        found = miner.one_share(share, min(most, room)) if room >= 0 else Itemsets.of([])
+        if found.size > most and most < limit:
+            return None
+        room -= found.size
+        return found
+
+    with ThreadPoolExecutor(threads) as pool:
+        if shares is None:
+            whole = [Share(suffix) for suffix in miner.frequent_suffixes()]
+            light = list(pool.map(mined, whole, repeat(HEAVY_SUFFIX)))
+            heavy = (share.suffix for share, found in zip(whole, light, strict=True) if found is None)
+            shares = [Share(suffix, part, _PARTS) for suffix in heavy for part in range(_PARTS)]
+        else:
+            light = []
+        parts = [found for found in (*light, *pool.map(mined, shares, repeat(limit))) if found is not None]
+    if room < 0 or sum(part.size for part in parts) > limit:
+        raise TooManyItemsets
     return Itemsets.concat(parts)
 
 
@@ -44,7 +66,7 @@ def closed_sets_within(rows: Itemsets, budget: int, least_support: int = 1) -> t
     miner = _Miner(rows, least_support, limit=2 * budget)
     parts: list[Itemsets] = []
     held = 0
-    for suffix, part in miner.each_suffix(None, DRIVER_THREADS):
+    for suffix, part in miner.each_suffix():
         while part.size > miner.limit:  # cut short, but enough to prove a higher support
             miner.raise_support(part.counts, budget)
             part = miner.one_suffix(suffix)
@@ -65,17 +87,29 @@ class _Miner:
         self.min_support = min_support
         self.limit = limit
 
-    def one_suffix(self, suffix: int) -> Itemsets:
-        return closed_with_suffix(self.rows, self.holders.at(suffix), suffix, self.min_support, self.limit)
+    def frequent_suffixes(self) -> Iterator[int]:
+        """At the support of the moment."""
+        return (suffix for suffix, support in enumerate(self.supports.tolist()) if support >= self.min_support)
 
-    def each_suffix(self, suffixes: Iterable[int] | None, threads: int) -> Iterator[tuple[int, Itemsets]]:
-        """Mine suffixes in order, only a few ahead of the caller, who may raise the support or give up."""
+    def one_share(self, share: Share, limit: int) -> Itemsets:
+        suffix, part, n_parts = share
+        if suffix >= len(self.supports):
+            return Itemsets.of([])
+        found = closed_with_suffix(
+            self.rows, self.holders.at(suffix), suffix, self.min_support, limit + 1, part, n_parts
+        )
+        return found.take(np.arange(1, found.size)) if part else found
+
+    def one_suffix(self, suffix: int) -> Itemsets:
+        return self.one_share(Share(suffix), self.limit)
+
+    def each_suffix(self) -> Iterator[tuple[int, Itemsets]]:
+        """Mine suffixes in order, only a few ahead of the caller, who may raise the support."""
         running: deque[tuple[int, Future[Itemsets]]] = deque()
-        with ThreadPoolExecutor(threads) as pool:
-            for suffix in range(len(self.supports)) if suffixes is None else suffixes:
-                if suffix < len(self.supports) and self.supports[suffix] >= self.min_support:
-                    running.append((suffix, pool.submit(self.one_suffix, suffix)))
-                if len(running) > threads:
+        with ThreadPoolExecutor(DRIVER_THREADS) as pool:
+            for suffix in self.frequent_suffixes():
+                running.append((suffix, pool.submit(self.one_suffix, suffix)))
+                if len(running) > DRIVER_THREADS:
                     oldest, mining = running.popleft()
                     yield oldest, mining.result()
             for oldest, mining in running:

@@ -40,10 +40,13 @@ class Workspace(NamedTuple):
 
 
 @kernel
-def closed_with_suffix(rows: Itemsets, holders: Ints, suffix: int, min_support: int, limit: int) -> Itemsets:
+def closed_with_suffix(
+    rows: Itemsets, holders: Ints, suffix: int, min_support: int, limit: int, part: int, n_parts: int
+) -> Itemsets:
     """The closed sets whose last item is `suffix`, from the rows numbered in `holders`, which hold it.
 
-    Stops early on finding more than `limit` of them.
+    The branches below the suffix itself are dealt out in turn, and only one part's are grown. Every part gives the
+    suffix's own set first, if it is closed. Stops early on finding more than `limit` of them.
     """
     labels, local_suffix, forest = _project(rows, holders, suffix, min_support)
     words = forest.masks.shape[1]
@@ -73,6 +76,11 @@ def closed_with_suffix(rows: Itemsets, holders: Ints, suffix: int, min_support: 
         if top + most_nodes > len(forest.counts):
             forest = _enlarged(forest, top, depth, 2 * (top + most_nodes))
         depth = _grow_tree(forest, space, first, top, item, size, depth)
+        if size == 0:
+            n_branches, depth = depth, 0
+            for branch in range(part, n_branches, n_parts):
+                forest.bases[depth] = forest.bases[branch]
+                depth += 1
         size += 1
     return _resized(found, size, size, found.starts[size])
 

@@ -72,13 +72,16 @@ class Vocabulary:
             runs.at(run)[:] = runs.at(run)[pc.sort_indices(self.values_of(position)).to_numpy()]
         return runs
 
+    @property
+    def labels(self) -> pa.Array:
+        """Each item as `column=value`, or as its bare value if all there is is one set column."""
+        if [column.is_set for column in self.columns] == [True]:
+            return self.values
+        names = pa.array([column.name for column in self.columns]).take(self.item_columns)
+        return pc.binary_join_element_wise(names, self.values, "=")
+
     def labelled(self, sets: Itemsets) -> pa.Array:
-        """Each set as a list of `column=value`, or of bare values if all there is is one set column."""
-        labels = self.values
-        if [column.is_set for column in self.columns] != [True]:
-            names = pa.array([column.name for column in self.columns]).take(self.item_columns)
-            labels = pc.binary_join_element_wise(names, self.values, "=")
-        return pa.ListArray.from_arrays(sets.starts, labels.take(sets.items))
+        return pa.ListArray.from_arrays(sets.starts, self.labels.take(sets.items))
 
 
 class Encoder:

@@ -1,0 +1,147 @@
+"""Going on from a code table with unions of its own elements as candidates, as Slim does (Smets and Vreeken, 2012).
+
+Slim ranks all unions anew after each acceptance. Here one ranking serves a round, in which an element enters
+only its best few unions: the estimates for the others are then out of date.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from krimp_spark.arrays import Flags, Floats, Ints
+from krimp_spark.bits import ALL, bit
+from krimp_spark.codetable.index import CoverIndex, key_element, n_mask_words, take
+from krimp_spark.codetable.ledger import NEXT_ELEMENT, Ledger, overall_growth, usage_cost
+from krimp_spark.codetable.selection import Selection
+from krimp_spark.itemsets.closed import DRIVER_THREADS
+from krimp_spark.itemsets.sets import Itemsets
+from krimp_spark.kernel import kernel, step
+from krimp_spark.randomness import mix
+
+MOST_ACCEPTED = 1_000_000
+_ROUND, _UNIONS_PER_ELEMENT, _SHARE_OF_BEST_GAIN = 1000, 2, 0.85
+_SPELLING_COUNTED = 0.5  # a union often pays by what it lets be pruned, which its estimate cannot see
+_LEAST_GAIN, _WORTH_GOING_ON = 1e-3, 1.02
+_MARKS = 1 << 23
+
+
+class _Pairs(NamedTuple):
+    elements: Ints  # [pair, first or second]
+    gains: Floats  # estimated, in bits
+    marks: Ints  # each stands for a pair and how often it is used together
+
+
+def refined(krimp: Selection, threads: int = DRIVER_THREADS) -> Selection:
+    """Never larger than Krimp's table, which must have room for MOST_ACCEPTED more patterns.
+
+    Its many patterns stand in the way of better ones: going on from it ends 6 to 25% above Slim on dense tables.
+    So a second table grows from the single items, and is then offered Krimp's patterns.
+    """
+    grown = Selection(krimp.index.rows, krimp.n_items, MOST_ACCEPTED, threads)
+    _join_elements(grown)
+    grown.offer(krimp.patterns.take(np.arange(min(krimp.patterns.size, grown.room))))
+    _join_elements(grown)
+    if krimp.table.total_bits() < _WORTH_GOING_ON * grown.table.total_bits():
+        _join_elements(krimp)
+    return min(krimp, grown, key=lambda selection: selection.table.total_bits())
+
+
+def _join_elements(selection: Selection) -> None:
+    """A union is offered once for each number of rows in which its parts meet, until a pass over all gains little."""
+    size = np.inf
+    while size - (smaller := selection.table.total_bits()) > _LEAST_GAIN * smaller:
+        size, offered = smaller, np.zeros(_MARKS, bool)
+        while (unions := _next_unions(selection, offered)).size:
+            selection.offer(unions)
+
+
+def _next_unions(selection: Selection, offered: Flags) -> Itemsets:
+    ledger, n_items = selection.ledger, selection.n_items
+    n_elements = int(ledger.totals[NEXT_ELEMENT])
+    covers = Itemsets(*_covers(selection.index), selection.index.rows.counts)
+    pairs = _promising_pairs(covers, covers.holders(n_elements), ledger, offered)
+    best = np.flatnonzero(pairs.gains >= _SHARE_OF_BEST_GAIN * pairs.gains.max(initial=0))
+    chosen = _spread(pairs, best[np.argsort(-pairs.gains[best], kind="stable")], n_elements)
+    chosen = chosen[: min(_ROUND, selection.room)]
+    offered[pairs.marks[chosen]] = True
+    singles = Itemsets(np.arange(n_items + 1), np.arange(n_items, dtype=np.int32), np.ones(n_items, np.int64))
+    in_use, places = Itemsets.concat([singles, selection.patterns]), np.append(np.arange(n_items), selection.elements)
+    first, second = (in_use.take(np.searchsorted(places, own)) for own in pairs.elements[chosen].T)
+    return first.union(second)
+
+
+@kernel
+def _covers(index: CoverIndex) -> tuple[Ints, Ints]:
+    """The elements in each row's cover."""
+    rows, n_used = index.rows, 0
+    starts, elements = np.zeros(len(rows.starts), np.int64), np.empty(len(rows.items), np.int32)
+    left = np.empty(1 + len(rows.items) // 64, np.uint64)
+    for row in range(len(rows.counts)):
+        words = n_mask_words(index, row)
+        left[:words] = ALL
+        for entry in range(index.spans[row, 0], index.spans[row, 1], 1 + words):
+            if take(index.entries, entry + 1, left, words):
+                elements[n_used] = key_element(index.entries[entry])
+                n_used += 1
+        for position in range(rows.starts[row + 1] - rows.starts[row]):
+            if left[position >> 6] & bit(position):
+                elements[n_used] = rows.items[rows.starts[row] + position]
+                n_used += 1
+        starts[row + 1] = n_used
+    return starts, elements[:n_used]
+
+
+@kernel
+def _promising_pairs(covers: Itemsets, holders: Itemsets, ledger: Ledger, offered: Flags) -> _Pairs:
+    together, partners = np.zeros(len(holders.counts), np.int64), np.empty(len(holders.counts) + 1, np.int64)
+    elements, gains, marks = [0][:0], [0.0][:0], [0][:0]  # empty, but of known types
+    for first in range(len(together)):
+        for second in partners[: _count_partners(covers, holders, first, together, partners)]:
+            count, together[second] = together[second], 0
+            gain = _gain(ledger, first, second, count)
+            mark = np.int64(mix(mix(np.uint64(first), second), count) % np.uint64(len(offered)))
+            if gain > 0 and not offered[mark]:
+                elements.extend((first, second))
+                gains.append(gain)
+                marks.append(mark)
+    return _Pairs(np.array(elements).reshape(-1, 2), np.array(gains), np.array(marks))
+
+
+@step
+def _count_partners(covers: Itemsets, holders: Itemsets, element: int, together: Ints, partners: Ints) -> int:
+    """List the elements that precede it in some cover, and count in how many rows each does."""
+    n_partners = 0
+    for row in holders.items[holders.starts[element] : holders.starts[element + 1]]:
+        entry = covers.starts[row]
+        while covers.items[entry] != element:
+            partners[n_partners] = covers.items[entry]
+            n_partners += together[covers.items[entry]] == 0
+            together[covers.items[entry]] += covers.counts[row]
+            entry += 1
+    return n_partners
+
+
+@step
+def _gain(ledger: Ledger, first: int, second: int, count: int) -> float:
+    """As if the union took over the rows in which both are used, and nothing else changed."""
+    bits, more_in_use = -usage_cost(count), 1
+    for element in (first, second):
+        usage = ledger.usage[element]
+        bits += (
+            usage_cost(usage)
+            - usage_cost(usage - count)
+            + ledger.standard_length[element] * (usage > count) * _SPELLING_COUNTED
+        )
+        more_in_use -= usage == count
+    return -bits - overall_growth(ledger, -count, more_in_use)
+
+
+@kernel
+def _spread(pairs: _Pairs, order: Ints, n_elements: int) -> Ints:
+    n_unions, is_chosen = np.zeros(n_elements, np.int64), np.zeros(len(order), np.bool_)
+    for place, pair in enumerate(order):
+        first, second = pairs.elements[pair, 0], pairs.elements[pair, 1]
+        is_chosen[place] = max(n_unions[first], n_unions[second]) < _UNIONS_PER_ELEMENT
+        n_unions[first] += is_chosen[place]
+        n_unions[second] += is_chosen[place]
+    return order[is_chosen]
