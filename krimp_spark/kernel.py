@@ -67,6 +67,25 @@ def prefetch(_typing: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
+def find_byte(_typing: Any, data: Any, _byte: Any, _start: Any, _end: Any) -> Any:
+    """`find_byte(data, byte, start, end)` gives its first place in that span, or `end`. It is C's memchr."""
+
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        array, byte, start, end = arguments
+        first, number = context.make_array(data)(context, builder, array).data, ir.IntType(64)
+        signature = ir.FunctionType(first.type, [first.type, ir.IntType(32), number])
+        size = builder.select(builder.icmp_signed("<", start, end), builder.sub(end, start), number(0))
+        found = builder.call(
+            cgutils.get_or_insert_function(builder.module, signature, "memchr"),
+            [builder.gep(first, [start]), builder.trunc(byte, ir.IntType(32)), size],
+        )
+        place = builder.sub(builder.ptrtoint(found, number), builder.ptrtoint(first, number))
+        return builder.select(cgutils.is_null(builder, found), end, place)
+
+    return numba.int64(data, numba.int64, numba.int64, numba.int64), generate
+
+
+@intrinsic
 def local_word(_typing: Any) -> Any:
     """`local_word()` is indexed like an array of one uint64, but the compiler may keep it in a register."""
 

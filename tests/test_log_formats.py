@@ -1,3 +1,4 @@
+import codecs
 import json
 import random
 from datetime import UTC, datetime, timedelta, timezone
@@ -6,6 +7,8 @@ import naive
 import pytest
 from examples import FIREFOX, as_lines, line, sifted
 
+from krimp_spark.engine import local_lines
+from krimp_spark.engine.files import Location
 from krimp_spark.errors import InputError
 from krimp_spark.logs.grammar import grammar
 from krimp_spark.logs.masking import masked
@@ -238,3 +241,11 @@ def test_a_status_that_was_mapped_must_be_there():
 )
 def test_a_line_is_shown_without_what_may_be_private(text, shown):
     assert masked(text.encode()) == shown
+
+
+def test_chunks_hold_the_lines_that_python_finds(spark, tmp_path, monkeypatch):
+    monkeypatch.setattr(local_lines, "CHUNK_BYTES", 7)
+    text = bytes(random.Random(3).choices(b"abc\r\n", k=3000))
+    (tmp_path / "a.log").write_bytes(codecs.BOM_UTF8 + text)
+    runs = map(local_lines.run_of, local_lines.chunks([Location.of(spark, str(tmp_path / "a.log"))]))
+    assert [each for _, lines in runs for each in lines.tolist()] == text.splitlines(keepends=True)

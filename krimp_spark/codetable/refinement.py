@@ -99,7 +99,7 @@ def _promising_pairs(covers: Itemsets, holders: Itemsets, ledger: Ledger, offere
         for second in partners[: _count_partners(covers, holders, first, together, partners)]:
             count, together[second] = together[second], 0
             gain = _gain(ledger, first, second, count)
-            mark = np.int64(mix(mix(np.uint64(first), second), count) % np.uint64(len(offered)))
+            mark = int(np.int64(mix(mix(np.uint64(first), second), count) % np.uint64(len(offered))))
             if gain > 0 and not offered[mark]:
                 elements.extend((first, second))
                 gains.append(gain)

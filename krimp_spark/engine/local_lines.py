@@ -40,14 +40,23 @@ def _chunks(file: Location) -> Iterator[memoryview]:
     with pa.input_stream(str(file), compression=_codec(file)) as stream:
         rest = stream.read(len(codecs.BOM_UTF8)).removeprefix(codecs.BOM_UTF8)
         while True:
-            chunk = bytearray(len(rest) + size)
+            chunk = memoryview(pa.allocate_buffer(len(rest) + size)).cast("B")
             chunk[: len(rest)] = rest
-            if (end := len(rest) + stream.readinto(memoryview(chunk)[len(rest) :])) < len(chunk):
-                yield from [memoryview(chunk)[:end]] if end else []
+            if (end := len(rest) + stream.readinto(chunk[len(rest) :])) < len(chunk):
+                yield from [chunk[:end]] if end else []
                 return
-            cut = 1 + (chunk.rfind(b"\n") if b"\n" in chunk else chunk.rfind(b"\r", 0, -1))
-            rest = chunk[max(cut, end - LONGEST_KEPT) :]
-            yield from [memoryview(chunk)[:cut]] if cut else []
+            cut = _after_last_line(chunk)
+            rest = bytes(chunk[max(cut, end - LONGEST_KEPT) :])
+            yield from [chunk[:cut]] if cut else []
+
+
+def _after_last_line(chunk: memoryview) -> int:
+    """A CR at the very end may yet be followed by its LF."""
+    for first in (max(len(chunk) - LONGEST_KEPT, 0), 0):
+        text = bytes(chunk[first:])
+        if (last := max(text.rfind(b"\n"), text.rfind(b"\r", 0, -1))) >= 0:
+            return first + last + 1
+    return 0
 
 
 def _codec(file: Location) -> str | None:

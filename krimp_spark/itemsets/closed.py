@@ -32,7 +32,7 @@ class Share(NamedTuple):
 def closed_sets(
     rows: Itemsets, min_support: int, limit: int, shares: Iterable[Share] | None = None, threads: int = DRIVER_THREADS
 ) -> Itemsets:
-    """The non-empty closed sets, counted by support, or only some `shares` of them. Threads do not change their order."""
+    """The non-empty closed sets, counted by support, or some `shares` of them. Threads do not change their order."""
     miner, room = _Miner(rows, min_support, limit), limit
 
     def mined(share: Share, most: int) -> Itemsets | None:

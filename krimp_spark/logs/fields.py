@@ -3,7 +3,7 @@
 import numpy as np
 
 from krimp_spark.arrays import Bytes
-from krimp_spark.kernel import step
+from krimp_spark.kernel import find_byte, step
 
 _GET, _POST, _PROTOCOL, _SCHEME_END = (np.array(list(text), np.uint8) for text in (b"GET", b"POST", b" HTTP/", b"://"))
 _SPACE, _SLASH, _QUERY, _FRAGMENT, _AT = b" /?#@"
@@ -46,9 +46,10 @@ def path(data: Bytes, start: int, end: int) -> tuple[int, int]:
                 slash += 1
             return slash, slash + 1  # the root, borrowed from "://"
         start = host_end
-    stop = start
-    while stop < end and data[stop] not in (_QUERY, _FRAGMENT) and not has_at(data, stop, end, _PROTOCOL):
-        stop += 1
+    end = find_byte(data, _FRAGMENT, start, find_byte(data, _QUERY, start, end))
+    stop = find_byte(data, _SPACE, start, end)
+    while stop < end and not has_at(data, stop, end, _PROTOCOL):
+        stop = find_byte(data, _SPACE, stop + 1, end)
     while stop > start and data[stop - 1] == _SPACE:
         stop -= 1
     return start, stop

@@ -28,7 +28,7 @@ _REASONS = [
 ]
 # The columns of `Tables.formats` and of `Tables.steps`.
 FIRST, FIRST_OPTIONAL, END, IS_KEYED, IS_JSON, ENDS_IN_QUOTES, HAS_PORTS, HAS_URLS, NEEDS_STATUS = range(9)
-ROLE, IN_QUOTES, IS_LIST, MAY_BE_EMPTY = range(4)
+ROLE, IN_QUOTES, IS_LIST, MAY_BE_EMPTY, ENDS_AT_QUOTE = range(5)
 
 
 class Tables(NamedTuple):
@@ -65,12 +65,9 @@ def _grammar(given: tuple[str, ...], fields: tuple[tuple[str, str], ...], visito
             steps += _steps(each, visitor)
     literals = [step.literal.encode() for step, _ in steps]
     patterns = [compiled_pattern(step.variable.time_pattern) for step, _ in steps]
-    columns = [
-        (own.role, in_quotes, own.is_list, own.alphabet in (v.ANYTHING, b"")) for (_, own, _), in_quotes in steps
-    ]
     tables = Tables(
         np.array(formats, np.int64).reshape(-1, 9),
-        np.array(columns, np.int64).reshape(-1, 4),
+        np.array([_options(*each) for each in steps], np.int64).reshape(-1, 5),
         np.array([np.bincount(list(step.variable.alphabet), minlength=256) for step, _ in steps], bool).reshape(
             -1, 256
         ),
@@ -121,6 +118,12 @@ def _steps(template: Template, visitor: str) -> Iterator[tuple[Step, bool]]:
             f"A log format has no field for {' or for '.join(lacking)}, so it gives no sessions. A format is "
             f"auto, one of {', '.join(FORMATS)}, or the text of an Apache LogFormat or an nginx log_format."
         )
+
+
+def _options(step: Step, in_quotes: bool) -> tuple[int, ...]:
+    role, _, alphabet, is_list, _ = step.variable
+    is_quoted_text = in_quotes and alphabet == v.ANYTHING and step.literal.startswith('"')
+    return role, in_quotes, is_list, alphabet in (v.ANYTHING, b""), is_quoted_text
 
 
 def _joined(texts: list[bytes]) -> tuple[Ints, Bytes]:

@@ -6,7 +6,7 @@ A reader of whole documents would fail a batch for one half-written line, or for
 import numpy as np
 
 from krimp_spark.arrays import Bytes, Ints, Words
-from krimp_spark.kernel import step
+from krimp_spark.kernel import find_byte, step
 from krimp_spark.logs.variables import HEADERS
 
 MAX_DEPTH = 32
@@ -68,9 +68,14 @@ def find_values(
 
 @step
 def closing_quote(data: Bytes, position: int, end: int) -> int:
-    while position < end and data[position] != _QUOTE:
-        position += 1 + (data[position] == _BACKSLASH)
-    return min(position, end)
+    """The first that an even number of backslashes precede, or `end`."""
+    while True:
+        quote = before = find_byte(data, _QUOTE, position, end)
+        while position < before < end and data[before - 1] == _BACKSLASH:
+            before -= 1
+        if (quote - before) % 2 == 0:
+            return int(quote)
+        position = quote + 1
 
 
 @step

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from krimp_spark.arrays import Bytes, Flags, Ints, Words, bytes_of, starts_of
-from krimp_spark.kernel import kernel, step
+from krimp_spark.kernel import find_byte, kernel, step
 from krimp_spark.logs import fields, times
 from krimp_spark.logs import grammar as g
 from krimp_spark.logs import variables as v
@@ -18,7 +18,6 @@ READ, BLANK, COMMENT = -1, -2, -3  # any other outcome is a place in `Grammar.re
 NO_STATUS = 199  # no server sends it, and it is no error
 
 _TEXTS = (v.ADDRESS, v.FORWARDED, v.VISITOR, v.COOKIES, v.HOST, v.PATH, v.REFERRER, v.AGENT)
-_BLOCK = 64
 _NEWLINE, _RETURN, _SPACE, _QUOTE, _BACKSLASH, _HASH, _OPEN, _COMMA, _COLON = b'\n\r "\\#{,:'
 
 
@@ -57,7 +56,8 @@ class _Line(NamedTuple):
 def parse(lines: pa.Array, tables: Tables) -> Requests:
     """Each line is read in the first format that it fits, so a format may change anywhere."""
     data, starts = bytes_of(lines)
-    data, size = data.copy(), len(lines)  # JSON is unescaped in place
+    own, size = np.frombuffer(pa.allocate_buffer(len(data)), np.uint8), len(lines)  # Arrow's pool reuses its memory
+    own[:], data = data, own  # JSON is unescaped in place
     spans = np.full((len(_TEXTS), size, 2), -1, np.int64)
     scan = _Scan(np.empty(size, np.int64), np.zeros(size, np.int64), np.zeros(size, bool), np.zeros(size, int), spans)
     _scan(data, starts, tables, scan)
@@ -72,17 +72,12 @@ def as_lines(text: memoryview) -> pa.Array:
 
 @kernel
 def _line_starts(data: Bytes) -> Ints:
-    """Most blocks hold no ending, and the test for that is vectorised."""
-    starts = [0]
-    for first in range(0, len(data) - 1, _BLOCK):
-        block, least = data[first : min(first + _BLOCK, len(data) - 1)], np.uint8(255)
-        for at in range(len(block)):
-            least = min(least, block[at])
-        if least <= _RETURN:
-            for at in range(len(block)):
-                if block[at] == _NEWLINE or (block[at] == _RETURN and data[first + at + 1] != _NEWLINE):
-                    starts.append(first + at + 1)
-    starts.append(len(data))
+    starts, end = [0], len(data)
+    feed, back = find_byte(data, _NEWLINE, 0, end), find_byte(data, _RETURN, 0, end)
+    while starts[-1] < end:
+        starts.append(min(end, 1 + (feed if feed <= back + 1 else back)))
+        feed = feed if feed >= starts[-1] else find_byte(data, _NEWLINE, starts[-1], end)
+        back = back if back >= starts[-1] else find_byte(data, _RETURN, starts[-1], end)
     return np.array(starts)
 
 
@@ -91,18 +86,17 @@ def _texts(data: Bytes, spans: Ints) -> pa.Array:
     if not is_present.any():
         return pa.nulls(len(spans), pa.dictionary(pa.int32(), pa.large_binary()))
     starts = starts_of(spans[:, 1] - spans[:, 0])
-    buffers = [pa.array(is_present).buffers()[1], pa.py_buffer(starts), pa.py_buffer(_gather(data, spans, starts))]
+    buffers = [pa.array(is_present).buffers()[1], pa.py_buffer(starts), pa.allocate_buffer(starts[-1])]
+    _gather(data, spans, starts, np.frombuffer(buffers[-1], np.uint8))
     return pa.Array.from_buffers(pa.large_binary(), len(spans), buffers).dictionary_encode()
 
 
 @kernel
-def _gather(data: Bytes, spans: Ints, starts: Ints) -> Bytes:
-    gathered = np.empty(starts[-1], np.uint8)
+def _gather(data: Bytes, spans: Ints, starts: Ints, gathered: Bytes) -> None:
     for line in range(len(spans)):
         source, target = data[spans[line, 0] : spans[line, 1]], gathered[starts[line] : starts[line + 1]]
         for offset in range(len(target)):
             target[offset] = source[offset]
-    return gathered
 
 
 @kernel
@@ -184,6 +178,10 @@ def _match_steps(data: Bytes, position: int, end: int, tables: Tables, format: I
         ):
             start, stop = start + 1, closing_quote(data, start + 1, end)
             after = stop + 1
+        elif tables.steps[at, g.ENDS_AT_QUOTE]:
+            stop = after = closing_quote(data, start, end)
+            while stop < end and not has_at(data, stop, end, literal):  # some servers do not escape quotes
+                stop = after = closing_quote(data, stop + 1, end)
         else:
             stop = after = _field_end(data, start, end, tables.alphabets[at], tables.steps[at], literal)
         is_missing = stop < 0 or (stop == position and not tables.steps[at, g.MAY_BE_EMPTY])

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from scipy import stats
 
 from krimp_spark.arrays import Flags, Floats
 from krimp_spark.mcmc.fields import Field, read_numbers, with_numbers
@@ -94,6 +93,8 @@ def _trend(column: str, predictors: list[str], weights: Floats, inputs: Floats, 
 
 
 def _holes_lie_beyond(levels: Floats, known: Flags) -> bool:
+    from scipy import stats  # it takes a second to import, and most tables never get here
+
     is_far = levels > np.quantile(levels[known], _FAR)
     chance = stats.hypergeom.sf(is_far[~known].sum() - 1, len(levels), is_far.sum(), np.sum(~known))
     return bool(is_far[~known].mean() > _LEAST_FAR_HOLES and chance < _SIGNIFICANCE)
@@ -101,6 +102,8 @@ def _holes_lie_beyond(levels: Floats, known: Flags) -> bool:
 
 def _slope(levels: Floats, values: Floats) -> float:
     """That of all known rows, unless those nearer and nearer to the holes clearly have another."""
+    from scipy import stats
+
     slope = float(stats.linregress(levels, values).slope)
     for share in _NEAR_SHARES:
         near = levels >= np.quantile(levels, 1 - share)
