@@ -29,3 +29,12 @@ class Spill:
 
     def get(self, ticket: Ticket) -> Any:
         return pickle.loads(os.pread(self._file.fileno(), ticket[1], ticket[0]))
+
+
+class Shelf:
+    """The same for blocks that may stay in memory: each is its own ticket."""
+
+    def put(self, block: Any) -> Any:
+        return block
+
+    get = put

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from functools import reduce
-from itertools import chain
+from functools import partial, reduce
+from operator import itemgetter
 from typing import Any, NoReturn
 
 import numpy as np
@@ -17,8 +17,8 @@ from threadpoolctl import threadpool_limits
 from krimp_spark.arrays import rows_by_shard
 from krimp_spark.engine.ordering import compacted_columns, in_order
 from krimp_spark.engine.spark_partitions import SparkPartitions
-from krimp_spark.engine.spills import Spill, Ticket
-from krimp_spark.partitions import Block, LocalPartitions, Partitions, Result
+from krimp_spark.engine.spills import Shelf, Spill
+from krimp_spark.partitions import Block, Partitions, Result
 
 _GROUP_ROWS = 250_000
 
@@ -29,13 +29,14 @@ def no_spark() -> NoReturn:
 
 @dataclass(frozen=True)
 class ThreadPartitions(Partitions[Block]):
-    """A pass streams through the threads. What must hold all rows at once goes to Spark, unless they fit in memory."""
+    """A pass streams through the threads. Blocks that must be kept go to disk, unless they fit in memory."""
 
     scan: Callable[[], Iterator[Any]]
     on_spark: Callable[[], SparkPartitions[Any]]  # the same blocks
     n_threads: int
     fits_memory: bool
     read: Callable[[Iterable[Any]], Iterable[Any]] = iter
+    fetch: Callable[[Iterable[Any]], Iterable[Any]] = iter  # from what `scan` gives to those blocks, outside the lock
 
     def map(self, function: Callable[[Block], Result]) -> "ThreadPartitions[Result]":
         return self.stream(lambda blocks: map(function, blocks))
@@ -43,7 +44,7 @@ class ThreadPartitions(Partitions[Block]):
     def stream(self, function: Callable[[Iterable[Block]], Iterable[Result]]) -> "ThreadPartitions[Result]":
         read = self.read
         return ThreadPartitions(
-            self.scan, self.on_spark, self.n_threads, self.fits_memory, lambda batches: function(read(batches))
+            self.scan, self.on_spark, self.n_threads, self.fits_memory, lambda own: function(read(own)), self.fetch
         )
 
     def partial_results(self, merge: Callable[[Block, Block], Block]) -> list[Block]:
@@ -58,7 +59,7 @@ class ThreadPartitions(Partitions[Block]):
                 yield batch
 
         def work(_: int) -> list[Block]:
-            blocks = iter(self.read(share()))
+            blocks = iter(self.read(self.fetch(share())))
             return [reduce(merge, blocks, first) for first in blocks]
 
         with threadpool_limits(1), ThreadPoolExecutor(self.n_threads) as pool:
@@ -72,25 +73,24 @@ class ThreadPartitions(Partitions[Block]):
         split: Callable[[Block], Iterable[tuple[int, Result]]],
         merge: Callable[[list[Result]], Result],
         groups: int,
-    ) -> "SparkPartitions[tuple[int, Result]] | ThreadPartitions[tuple[int, Result]]":
-        def on_spark() -> SparkPartitions[tuple[int, Result]]:
-            return self.to_spark().regroup(split, merge, groups)
+    ) -> "ThreadPartitions[tuple[int, Result]]":
+        store = self._store()
+        tickets: list[list[Any]] = [[] for _ in range(groups)]
+        dealt = self.stream(lambda blocks: ((key, store.put(piece)) for block in blocks for key, piece in split(block)))
+        for key, ticket in dealt.gathered():
+            tickets[key].append(ticket)
 
-        if not self.fits_memory:
-            return on_spark()
-        shards = LocalPartitions(self.map(lambda block: list(split(block))).gathered()).regroup(iter, merge, groups)
-        return ThreadPartitions(lambda: iter(shards.blocks), on_spark, self.n_threads, True)
+        def merged(keys: Iterable[int]) -> Iterator[tuple[int, Result]]:
+            return ((key, merge(list(map(store.get, tickets[key])))) for key in keys if tickets[key])
+
+        return self._again(range(groups), merged, lambda: self.to_spark().regroup(split, merge, groups))
 
     def cached(self) -> AbstractContextManager[Partitions[Block]]:
-        if not self.fits_memory:
-            return self.to_spark().cached()
-        blocks = self.gathered()
-        return nullcontext(ThreadPartitions(lambda: iter(blocks), self.to_spark, self.n_threads, True))
+        return nullcontext(self.persisted())
 
     def persisted(self) -> "ThreadPartitions[Block]":
-        spill = Spill()
-        tickets = self.map(spill.put).gathered()
-        return ThreadPartitions[Ticket](lambda: iter(tickets), no_spark, self.n_threads, False).map(spill.get)
+        store = self._store()
+        return self._again(self.map(store.put).gathered(), partial(map, store.get), self.to_spark)
 
     def release(self) -> None:
         """A spill goes with the last reference to it."""
@@ -99,22 +99,22 @@ class ThreadPartitions(Partitions[Block]):
         self: "ThreadPartitions[pa.RecordBatch]", names: Sequence[str], schema: StructType, n_rows: int
     ) -> "ThreadPartitions[pa.RecordBatch]":
         """Rows with the same first key, which is a hash, meet in one batch. Nulls come first."""
-        spill, n_groups = Spill(), self.n_threads * -(-n_rows // (self.n_threads * _GROUP_ROWS)) or 1
+        n_groups = self.n_threads * -(-n_rows // (self.n_threads * _GROUP_ROWS)) or 1
 
-        def dealt(batch: pa.RecordBatch) -> list[tuple[int, Ticket]]:
-            shards = rows_by_shard(batch[names[0]].to_numpy().view(np.uint64) >> np.uint64(8), n_groups)
-            return (
-                [(group, spill.put(compacted_columns(batch.take(rows)))) for group, rows in shards]
-                if len(batch)
-                else []
-            )
+        def dealt(batch: pa.RecordBatch) -> Iterator[tuple[int, pa.RecordBatch]]:
+            keys = batch[names[0]].to_numpy().view(np.uint64) >> np.uint64(8)
+            for group, rows in rows_by_shard(keys, n_groups) if len(batch) else ():
+                yield group, compacted_columns(batch.take(rows))
 
-        groups: list[list[Ticket]] = [[] for _ in range(n_groups)]
-        for group, ticket in chain.from_iterable(self.map(dealt).gathered()):
-            groups[group].append(ticket)
-
-        tickets = ThreadPartitions[list[Ticket]](lambda: filter(None, groups), no_spark, self.n_threads, False)
-        return tickets.map(lambda own: in_order(list(map(spill.get, own)), names))
+        return self.regroup(dealt, partial(in_order, names=names), n_groups).map(itemgetter(1))
 
     def to_spark(self) -> SparkPartitions[Block]:
         return self.on_spark().stream(self.read)
+
+    def _store(self) -> Spill | Shelf:
+        return Shelf() if self.fits_memory else Spill()
+
+    def _again(
+        self, tickets: Sequence[Any], fetch: Callable[[Iterable[Any]], Iterable[Result]], on_spark: Callable[[], Any]
+    ) -> "ThreadPartitions[Result]":
+        return ThreadPartitions(lambda: iter(tickets), on_spark, self.n_threads, self.fits_memory, fetch=fetch)

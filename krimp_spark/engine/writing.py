@@ -73,8 +73,12 @@ def as_frame(source: Blocks, table: Derived) -> DataFrame:
 
 def _writer(path: str, schema: pa.Schema, for_spark: StructType, version: str) -> pq.ParquetWriter:
     """Spark takes a file's exact types, and its calendar, from the notes that its own writer leaves."""
-    leaves = [leaf.path for leaf in _leaves(schema) if leaf.physical_type == "BYTE_ARRAY"]  # only text repeats enough
-    writer = pq.ParquetWriter(path, schema, use_dictionary=leaves, store_schema=False, filesystem=LocalFileSystem())
+    leaves = list(_leaves(schema))
+    texts = [leaf.path for leaf in leaves if leaf.physical_type == "BYTE_ARRAY"]  # only text repeats enough
+    plain = [leaf.path for leaf in leaves if not leaf.max_repetition_level]  # no reader skips by a list's extremes
+    writer = pq.ParquetWriter(
+        path, schema, use_dictionary=texts, write_statistics=plain, store_schema=False, filesystem=LocalFileSystem()
+    )
     writer.add_key_value_metadata({SPARK_SCHEMA_KEY: for_spark.json(), "org.apache.spark.version": version})
     return writer
 

@@ -1,6 +1,7 @@
 """Counting every column's values in one pass. Only the most frequent reach the driver."""
 
 from collections.abc import Collection, Iterator, Mapping
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from krimp_spark.itemsets.vocabulary import value_counts
 from krimp_spark.progress import stage
 
 FEW_VALUES = 50
+_DRIVER_VALUES = 1_000_000
 
 Ranked = tuple[int, str, int, int, int]  # a column, a value, its count, and the column's distinct and observed values
 
@@ -42,10 +44,9 @@ def profiles_of(table: Table, limits: Mapping[str, int], only_if_few: Collection
 
     counted, most = table.batches(names).stream(count), list(limits.values())
     with stage("profile", "Counting values"):
-        if table.fits_memory:
-            ranked = _ranked_here(counted.gathered(), most)
-        else:
-            ranked = _ranked_on_spark(counted.to_spark(), most)
+        budget = np.inf if table.fits_memory else _DRIVER_VALUES
+        here = counted.map(lambda batch: pa.table(batch)).reduce(partial(_within, budget)) if table.scan else None
+        ranked = _ranked_on_spark(counted.to_spark(), most) if here is None else _ranked_here(_summed(here), most)
         for position, value, n, n_distinct, n_observed in ranked:
             name = names[position]
             profiles[name] = Profile(profiles[name].counts, n_distinct, n_observed)
@@ -53,14 +54,28 @@ def profiles_of(table: Table, limits: Mapping[str, int], only_if_few: Collection
     return profiles
 
 
-def _ranked_here(counted: list[pa.RecordBatch], limits: list[int]) -> Iterator[Ranked]:
-    counts = pa.Table.from_batches(counted).group_by(["at", "value"]).aggregate([("n", "sum")])
-    counts = counts.sort_by([("at", "ascending"), ("n_sum", "descending"), ("value", "ascending")])
+def _within(budget: float, one: pa.Table | None, other: pa.Table | None) -> pa.Table | None:
+    """Both counts, or None once they hold more distinct values than the driver can afford."""
+    if one is None or other is None:
+        return None
+    both = pa.concat_tables([one, other])
+    if len(both) <= 2 * budget:
+        return both
+    return summed if len(summed := _summed(both)) <= budget else None
+
+
+def _summed(counts: pa.Table) -> pa.Table:
+    sums = counts.group_by(["at", "value"], use_threads=False).aggregate([("n", "sum")])
+    return sums.select(["at", "value", "n_sum"]).rename_columns(counts.column_names)
+
+
+def _ranked_here(counts: pa.Table, limits: list[int]) -> Iterator[Ranked]:
+    counts = counts.sort_by([("at", "ascending"), ("n", "descending"), ("value", "ascending")])
     starts = np.searchsorted(counts["at"], np.arange(len(limits) + 1))
     for position, limit in enumerate(limits):
         own = counts[starts[position] : starts[position + 1]]
-        n_observed = int(own["n_sum"].to_numpy().sum())
-        yield from ((position, row["value"], row["n_sum"], len(own), n_observed) for row in own[:limit].to_pylist())
+        n_observed = int(own["n"].to_numpy().sum())
+        yield from ((position, row["value"], row["n"], len(own), n_observed) for row in own[:limit].to_pylist())
 
 
 def _ranked_on_spark(counted: SparkPartitions[pa.RecordBatch], limits: list[int]) -> Iterator[Ranked]:

@@ -75,15 +75,19 @@ class Plan(NamedTuple):
         chains = self._chains(data, 1.0, [self.seed])
         return lambda spacing: self._round(chains, spacing, threads=CHAINS if self.structure.rank else 1)
 
-    def per_shard(self, blocks: Partitions[tuple[int, Floats]], n_shards: int) -> Callable[[int], Round]:
-        """Consensus Monte Carlo. Shards are random, so their posteriors deserve equal weights."""
+    def per_shard(self, blocks: Partitions[tuple[int, Floats]], n_shards: int, n_run: int) -> Callable[[int], Round]:
+        """Consensus Monte Carlo on the first `n_run` shards. They are random, so their posteriors weigh alike."""
 
         def run(spacing: int) -> Round:
-            def on_shard(shard: tuple[int, Floats]) -> Round:
+            def on_shard(shard: tuple[int, Floats]) -> Round | None:
+                if shard[0] >= n_run:
+                    return None
                 data = self.structure.condensed(shard[1])
                 return self._round(self._chains(data, 1 / n_shards, [self.seed, shard[0]]), spacing, threads=1)
 
-            return Round(*(part / n_shards for part in blocks.map(on_shard).reduce(Round.plus)))
+            total = blocks.map(on_shard).reduce(lambda one, other: one.plus(other) if one and other else one or other)
+            assert total
+            return Round(*(part / n_run for part in total))
 
         return run
 
@@ -113,10 +117,12 @@ class Plan(NamedTuple):
         return Round(np.array(traces), *map(np.array, zip(mean, *draws, strict=True)))
 
 
-def converged(run: Callable[[int], Round], fields: list[Field], n_kept: int, max_steps: int) -> Posterior:
+def converged(
+    run: Callable[[int], Round], fields: list[Field], n_kept: int, max_steps: int, least_steps: int = 0
+) -> Posterior:
     """Run ever longer rounds, until one holds enough independent draws."""
     needed = max(EFFECTIVE_DRAWS, min(n_kept, CHAINS * DRAWS / 2))
-    spacing, widest = -(-n_kept // (CHAINS * DRAWS)), max_steps // DRAWS
+    spacing, widest = max(-(-n_kept // (CHAINS * DRAWS)), least_steps // DRAWS), max_steps // DRAWS
     while True:
         traces, coefficients, covariances = run(spacing)
         rhats, sizes = diagnose(traces)

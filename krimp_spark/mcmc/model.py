@@ -58,7 +58,10 @@ def fit(batches: Partitions[pa.RecordBatch], survey: Survey, settings: Settings)
             posterior = until_converged(plan.shared(data))
         else:
             with shards_of(blocks, n_shards).cached() as shards:
-                posterior = until_converged(plan.per_shard(shards, n_shards))
+                # Shards mix alike, so a few can show how long all must run.
+                is_many = n_shards > 3 * _LEAST_SHARDS
+                steps = until_converged(plan.per_shard(shards, n_shards, _LEAST_SHARDS)).steps if is_many else 0
+                posterior = until_converged(plan.per_shard(shards, n_shards, n_shards), least_steps=steps)
     return Model(
         layout, posterior, _donors(layout, posterior.mean, survey.sample, seed), roles.structure.rank, n_shards
     ), roles
