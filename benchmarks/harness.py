@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import time
@@ -18,6 +19,7 @@ PROGRAMS = Path(sys.executable).parent
 class Run(NamedTuple):
     manifest: dict
     wall_seconds: float
+    cpu_seconds: float  # of all processes
     driver_megabytes: float  # the peak of the driver's Python process
     all_megabytes: float  # with the JVM and the workers
 
@@ -28,23 +30,28 @@ def arguments(description: str) -> argparse.ArgumentParser:
     return parser
 
 
-def krimp_spark(command: str, *options: object, output: Path, submit: bool = False) -> Run:
+def krimp_spark(
+    command: str, *options: object, output: Path, submit: bool = False, environment: dict | None = None
+) -> Run:
     program = (
         [PROGRAMS / "spark-submit", PROJECT / f"jobs/{command}.py"] if submit else [PROGRAMS / "krimp-spark", command]
     )
     words = [str(word) for word in (*program, *options, "--output", output)]
     started, driver_peak, all_peak = time.perf_counter(), 0, 0
     with open(f"{output}.printed", "w") as log:
-        process = psutil.Popen(words, stdout=log, stderr=subprocess.STDOUT)
+        process = psutil.Popen(words, stdout=log, stderr=subprocess.STDOUT, env=os.environ | (environment or {}))
+        cpu_seconds = {}
         while process.poll() is None:
             with suppress(psutil.Error):
                 driver_peak = max(driver_peak, process.memory_info().rss)
-                all_peak = max(all_peak, sum(each.memory_info().rss for each in (process, *process.children(True))))
-            time.sleep(0.1)
+                family = [process, *process.children(True)]
+                all_peak = max(all_peak, sum(each.memory_info().rss for each in family))
+                cpu_seconds |= {each.pid: sum(each.cpu_times()[:2]) for each in family}
+            time.sleep(0.25)
     if process.returncode:
         sys.exit(Path(f"{output}.printed").read_text())
     manifest = json.loads((output / "manifest.json").read_text())
-    return Run(manifest, time.perf_counter() - started, driver_peak / 1e6, all_peak / 1e6)
+    return Run(manifest, time.perf_counter() - started, sum(cpu_seconds.values()), driver_peak / 1e6, all_peak / 1e6)
 
 
 def header(*titles: str) -> None:

@@ -1,4 +1,4 @@
-"""Closed mining beside pyfim, and selection beside the Krimp authors' C++, in process.
+"""Closed mining beside pyfim, and selection and refining beside the authors' C++, in process.
 
 The C++ is not run. Its recorded times are scaled to this machine by pyfim's time on pendigits at support 10.
 """
@@ -9,11 +9,17 @@ from collections import Counter
 from pathlib import Path
 
 import fim
-from harness import arguments, header, row
+import numpy as np
+from harness import header, row
 
+from krimp_spark.codetable.krimp import compress
 from krimp_spark.codetable.selection import select
 from krimp_spark.itemsets.closed import closed_sets
+from krimp_spark.itemsets.rows import Rows
 from krimp_spark.itemsets.sets import Itemsets
+from krimp_spark.partitions import LocalPartitions
+from krimp_spark.randomness import derive
+from krimp_spark.settings import KrimpSettings
 
 PYFIM_SECONDS_THERE = 7.17
 # Data, support, closed sets, seconds to select, standard bits, total bits.
@@ -32,6 +38,16 @@ RECORDED = [
     ("bms_webview1", 32, 110_800, 1.92, 1_184_474.72, 1_011_964.23),
     ("msweb", 3, 106_903, 1.38, 562_777.68, 476_686.13),
 ]
+# Seconds and total bits.
+SLIM = {
+    "mushroom": (1.35, 208_207),
+    "tictactoe": (0.05, 22_253),
+    "chess_krvk": (16.8, 622_946),
+    "pendigits": (67.1, 452_528),
+    "letrecog": (91.9, 664_262),
+    "bms_webview1": (52.5, 995_179),
+    "msweb": (5.4, 474_901),
+}
 NO_LIMIT = 10**9
 
 
@@ -47,9 +63,9 @@ def transactions(data: Path, name: str) -> list[list[int]]:
 
 
 def timed(function, *positional, **named):
-    """The result, and the best of three times."""
+    """The result, and the best of up to three times, within some seconds."""
     seconds = []
-    for _ in range(3):
+    while len(seconds) < 3 and sum(seconds) < 3:
         started = time.perf_counter()
         result = function(*positional, **named)
         seconds.append(time.perf_counter() - started)
@@ -65,34 +81,62 @@ def mine(rows: Itemsets, support: int, **threads: int) -> Itemsets:
     return closed_sets(rows.distinct(), support, NO_LIMIT, **threads)
 
 
-if __name__ == "__main__":
-    data = arguments(__doc__).parse_args().data
-    yardstick = transactions(data, "pendigits")
-    scales = [pyfim_seconds(yardstick, 10, report) / PYFIM_SECONDS_THERE for report in "a#"]
-    print(f"C++ times are scaled by {scales[0]:.2f} (pyfim listing), or {scales[1]:.2f} (pyfim counting).\n")
+def compress_and_refine(rows: Itemsets) -> float:
+    """All that `compress --refine` does with default settings, mining included."""
+    blocks = LocalPartitions([Rows(rows, Itemsets.of([[]] * rows.size), derive(np.arange(rows.size, dtype="u8"), 0))])
+    return compress(blocks, int(rows.items.max()) + 1, KrimpSettings(refine=True)).table.total_bits()
+
+
+def mining_and_selection(data: Path, scales: list[float]) -> None:
+    both = "1 thread / all"
     header(
         "Data : support",
         "Closed sets, standard bits",
         "Total bits / C++",
-        "Mining s, 1 thread / all",
+        f"Mining s, {both}",
         "pyfim s, listing / counting",
-        "Selection s",
+        f"Selection s, {both}",
         "Speed-up on C++, by each scale",
     )
-    for name, support, n_closed, cpp_seconds, standard_bits, total_bits in RECORDED:
+    for name, support, n_closed, cpp_seconds, standard_bits, total_bits in [*RECORDED, ("kosarak_70k", 70, *[0] * 4)]:
         lists = transactions(data, name)
         rows = Itemsets.of(lists)
-        _, one_thread = timed(mine, rows, support, threads=1)
-        closed, all_threads = timed(mine, rows, support)
-        selected, selection = timed(select, rows.distinct(), closed, int(rows.items.max()) + 1)
+        (_, one_thread), (closed, all_threads) = timed(mine, rows, support, threads=1), timed(mine, rows, support)
+        mining = (
+            f"{one_thread:.3f} / {all_threads:.3f}",
+            " / ".join(f"{pyfim_seconds(lists, support, how):.3f}" for how in "a#"),
+        )
+        if not n_closed:
+            row(f"{name} : {support}", "", "", *mining, "", "")
+            continue
+        given = rows.distinct(), closed, int(rows.items.max()) + 1
+        (alone, one_thread), (selected, all_threads) = timed(select, *given, threads=1), timed(select, *given)
         table = selected.table
+        assert alone.table.total_bits() == table.total_bits()
         equal = closed.size == n_closed and round(table.standard_bits(), 2) == standard_bits
         row(
             f"{name} : {support}",
             "equal" if equal else f"DIFFER: {closed.size}, {table.standard_bits():.2f}",
             f"{table.total_bits() / total_bits:.3f}",
+            *mining,
             f"{one_thread:.3f} / {all_threads:.3f}",
-            " / ".join(f"{pyfim_seconds(lists, support, report):.3f}" for report in "a#"),
-            f"{selection:.3f}",
-            " / ".join(f"{cpp_seconds * scale / selection:.1f}" for scale in scales),
+            " / ".join(f"{cpp_seconds * scale / all_threads:.1f}" for scale in scales),
         )
+
+
+def refining(data: Path, scales: list[float]) -> None:
+    header("Data", "Total bits / Slim's", "Seconds", "Speed-up on Slim, by each scale")
+    for name, (slim_seconds, slim_bits) in SLIM.items():
+        bits, seconds = timed(compress_and_refine, Itemsets.of(transactions(data, name)))
+        speed_ups = " / ".join(f"{slim_seconds * scale / seconds:.1f}" for scale in scales)
+        row(name, f"{bits / slim_bits:.3f}", f"{seconds:.2f}", speed_ups)
+
+
+def kernels(data: Path) -> None:
+    compress_and_refine(Itemsets.of(transactions(data, "wine")))  # compiles them
+    yardstick = transactions(data, "pendigits")
+    scales = [pyfim_seconds(yardstick, 10, report) / PYFIM_SECONDS_THERE for report in "a#"]
+    print(f"C++ times are scaled by {scales[0]:.2f} (pyfim listing), or {scales[1]:.2f} (pyfim counting).\n")
+    mining_and_selection(data, scales)
+    print()
+    refining(data, scales)

@@ -1,0 +1,176 @@
+"""Every stage beside its fastest peer, in one run. Name parts to run only those.
+
+Seconds count from a started Spark session. "Whole" is the process from start to end.
+"""
+
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import generated
+import harness
+import krimp
+import numpy as np
+import pandas as pd
+import peers
+import pyarrow as pa
+from harness import arguments, header, row
+
+import krimp_spark
+from krimp_spark.commands.session import start_spark
+from krimp_spark.settings import SparkSettings
+
+NASA = "logs/nasa_jul95_first200k.log.gz"
+COUNT_LINES = """
+import sys
+from pyspark.sql import SparkSession
+SparkSession.builder.master("local[*]").config("spark.ui.enabled", False).getOrCreate().read.text(sys.argv[1]).count()
+"""
+
+
+def seconds_of(work: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+class Bench:
+    def __init__(self, data: Path, scratch: Path, rscript: str | None) -> None:
+        self.data, self.scratch, self.rscript, self.output = data, scratch, rscript, scratch / "out"
+
+    def command(self, title: str, *words: object, peer: tuple[str, float] | None = None, **options) -> harness.Run:
+        run = harness.krimp_spark(*words, output=self.output, **options)
+        stages = dict(run.manifest["seconds"])
+        total = stages.pop("total")
+        slowest = ", ".join(f"{name} {stages[name]:.1f}" for name in sorted(stages, key=stages.get, reverse=True)[:3])
+        beside = f"{peer[0]} {peer[1]:.1f} s, {peer[1] / total:.1f} times" if peer else ""
+        memory = f"{run.driver_megabytes:.0f} / {run.all_megabytes:.0f}"
+        row(title, f"{total:.1f}", f"{run.wall_seconds:.1f}", f"{run.cpu_seconds:.0f}", memory, slowest, beside)
+        return run
+
+    def call(self, title: str, work: Callable[[], object]) -> None:
+        """In this process, whose peak memory so far is all that can be given."""
+        cpu, seconds = time.process_time(), seconds_of(work)
+        memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
+        row(title, f"{seconds:.1f}", "", f"{time.process_time() - cpu:.0f} here", f"{memory:.0f} /", "", "")
+
+    def start_up(self) -> None:
+        row(
+            "`--help`",
+            "",
+            f"{seconds_of(lambda: subprocess.check_output([harness.PROGRAMS / 'krimp-spark', '-h'])):.2f}",
+            *[""] * 4,
+        )
+        log, cache = self.data / NASA, {"NUMBA_CACHE_DIR": str(self.scratch / "cache")}
+        floor = seconds_of(
+            lambda: subprocess.run([sys.executable, "-c", COUNT_LINES, log], capture_output=True, check=True)
+        )
+        self.command("`run`, NASA, kernels not yet compiled", "run", log, environment=cache)
+        warm = self.command("`run`, NASA", "run", log, environment=cache)
+        row(
+            "Starting Spark and counting NASA's lines",
+            "",
+            f"{floor:.1f}",
+            "",
+            "",
+            "",
+            f"`run` takes {warm.wall_seconds / floor:.1f} times that",
+        )
+
+    def sessionise(self) -> None:
+        logs = generated.write_log(self.scratch / "logs", 5_000_000)
+        spark = start_spark("peer", SparkSettings())
+        spark.range(10**6).repartition(2).count()
+        rivals = {
+            "plain Spark": seconds_of(lambda: peers.spark_sessions(spark, logs, self.scratch / "peer")),
+            "DuckDB": seconds_of(lambda: peers.duckdb_sessions(logs, self.scratch / "peer.parquet")),
+        }
+        assert len(pd.read_parquet(self.scratch / "peer")) == len(pd.read_parquet(self.scratch / "peer.parquet"))
+        for name, seconds in rivals.items():
+            row(f"{name}, the simpler job, 5M lines", f"{seconds:.1f}", *[""] * 5)
+        best = min(rivals.items(), key=lambda rival: rival[1])
+        self.command("`sessionise`, 5M lines", "sessionise", logs, peer=best)
+        (config := self.scratch / "on-spark.toml").write_text("spark.partitions = 2")
+        self.command("The same, read by Spark as on a cluster", "sessionise", logs, "--config", config, peer=best)
+        shapes = {
+            "in one gzip": {"n_files": 1, "codec": "gzip"},
+            "in 10,000 files": {"n_files": 10_000},
+            "half from one address": {"proxied": 0.5},
+        }
+        for number, (title, shape) in enumerate(shapes.items()):
+            with tempfile.TemporaryDirectory() as own:
+                self.command(
+                    f"The same, {title}", "sessionise", generated.write_log(Path(own, str(number)), 5_000_000, **shape)
+                )
+
+    def impute(self) -> None:
+        truth, holes = (
+            pa.concat_tables(parts).drop_columns("row_id").to_pandas()
+            for parts in zip(*generated.tables(10**6), strict=True)
+        )
+        started, theirs = time.perf_counter(), peers.mice(holes, 0)
+        peer = "miceforest", time.perf_counter() - started
+        self.command(
+            "`impute`, 1M rows of 17 columns", "impute", generated.write_table(self.scratch / "table", 10**6), peer=peer
+        )
+        ours = pd.read_parquet(self.output / "data").sort_values("row_id")[truth.columns]
+        errors = (
+            f"{name} {support_error(truth, filled):.5f}%" for name, filled in (("ours", ours), ("miceforest", theirs))
+        )
+        row("Support error of its items and pairs", *[""] * 5, ", ".join(errors))
+
+    def mcmc(self) -> None:
+        for n_rows in (4_000, 10**6, 10**7):
+            table, peer = generated.write_numbers(self.scratch / f"numbers-{n_rows}", n_rows), None
+            if self.rscript and n_rows <= 10**6:
+                peer = "norm, user time,", peers.norm_seconds(self.rscript, table, self.scratch)[1]
+            self.command(f"`mcmc`, {n_rows:,} rows of 7 columns", "mcmc", table, peer=peer)
+
+    def others(self) -> None:
+        for name in ("tables/letrecog.csv", "clicks/kosarak_70k.dat.gz"):
+            for command in ("mine", "compress"):
+                self.command(f"`{command}`, {name}", command, self.data / name)
+        small, large = (generated.write_table(self.scratch / f"rows-{n}", n) for n in (10_000, 500_000))
+        self.command("`evaluate`, 10,000 rows", "evaluate", small)
+        self.command("`impute`, 5M rows", "impute", generated.write_table(self.scratch / "rows", 5_000_000))
+        spark = start_spark("estimators", SparkSettings())
+        for table, size in ((small, "10,000"), (large, "500,000")):
+            imputer, frame, rows = krimp_spark.KrimpImputer(), spark.read.parquet(str(table)), pd.read_parquet(table)
+            self.call(f"`KrimpImputer`, pandas, {size} rows", lambda: imputer.fit_transform(rows))  # noqa: B023
+            sink = str(self.scratch / f"filled-{size}")
+            self.call(f"`KrimpImputer`, Spark, {size} rows", lambda: imputer.fit_transform(frame).write.parquet(sink))  # noqa: B023
+
+    def growth(self) -> None:
+        logs, cores = generated.write_log(self.scratch / "5M", 5_000_000), os.sched_getaffinity(0)
+        self.command("`run`, 5M lines", "run", logs)
+        os.sched_setaffinity(0, {min(cores)})
+        self.command("The same, on one core", "run", logs)
+        os.sched_setaffinity(0, cores)
+        self.command("`run`, 50M lines", "run", generated.write_log(self.scratch / "50M", 50_000_000))
+
+
+def support_error(truth: pd.DataFrame, filled: pd.DataFrame) -> float:
+    """The mean over all items and pairs of items, in percent of the rows."""
+    counts = [own.T @ own for own in (pd.get_dummies(each).to_numpy(np.float32) for each in (truth, filled))]
+    return 100 * np.abs(counts[0] - counts[1])[np.triu(counts[0]) > 0].mean() / len(truth)
+
+
+PARTS = "start_up", "sessionise", "impute", "mcmc", "others", "growth"
+
+if __name__ == "__main__":
+    parser = arguments(__doc__)
+    parser.add_argument("parts", nargs="*", default=["kernels", *PARTS], help=f"of kernels, {', '.join(PARTS)}")
+    parser.add_argument("--rscript", help="an Rscript that has the package norm")
+    options = parser.parse_intermixed_args()
+    if "kernels" in options.parts:
+        krimp.kernels(options.data)
+        print()
+    header("Job", "Seconds", "Whole", "CPU", "MB, driver's Python / all", "Slowest stages", "Beside")
+    for part in (part for part in options.parts if part != "kernels"):
+        with tempfile.TemporaryDirectory() as scratch:
+            getattr(Bench(options.data, Path(scratch), options.rscript), part)()
