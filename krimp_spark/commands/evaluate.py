@@ -60,7 +60,8 @@ def evaluate(sources: Sequence[str], folder: Location, settings: Settings) -> Ou
 
     by_method = averaged_by_method(trials)
     tables, verdict = score_tables(by_method, experiment), [] if wanted.completed else list(recommendation(by_method))
-    section = Section(title="How well the methods refill known values", paragraphs=summary, exhibits=tables)
+    said = [sentence.replace("`", '"') for sentence in verdict]
+    section = Section(title="How well the methods refill known values", paragraphs=summary + said, exhibits=tables)
     summary += [line for each in tables for line in ("", each.title, *table_lines(each.labels, each.rows, 1))]
     metrics = {"scores": by_method, "itemsets": experiment.scorer.itemsets.size}
     if not wanted.completed:
@@ -74,7 +75,7 @@ def evaluate(sources: Sequence[str], folder: Location, settings: Settings) -> Ou
         )
     notes += column_notes({"Not evaluated": sample.left_out})
     counts = {"rows": sample.survey.n_rows, "rows_evaluated": sample.truth.size}
-    findings = [sentence.replace("`", '"') for sentence in verdict] or [f"Scored {wanted.completed}."]
+    findings = said[:1] + [sentence for sentence in said if not sentence.startswith("For ")] or [f"Scored {wanted.completed}."]
     return Outcome(summary, notes, counts, metrics, findings, [section])
 
 

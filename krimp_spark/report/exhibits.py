@@ -31,7 +31,7 @@ def patterns(code_table: CodeTable, vocabulary: Vocabulary, bins: Mapping[str, B
 
     own = code_table.patterns
     rows = (
-        [", and ".join(map(in_words, own.at(at).tolist())), f"{own.counts[at]:,}"]
+        [" · ".join(map(in_words, own.at(at).tolist())), f"{own.counts[at]:,}"]
         for at in np.argsort(-own.counts * own.lengths, kind="stable")[:_MOST_PATTERNS]
     )
     exhibits = [table("The patterns that cover most", ["Pattern", "Rows that use it"], rows)] if own.size else []
