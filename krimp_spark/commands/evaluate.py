@@ -75,7 +75,9 @@ def evaluate(sources: Sequence[str], folder: Location, settings: Settings) -> Ou
         )
     notes += column_notes({"Not evaluated": sample.left_out})
     counts = {"rows": sample.survey.n_rows, "rows_evaluated": sample.truth.size}
-    findings = said[:1] + [sentence for sentence in said if not sentence.startswith("For ")] or [f"Scored {wanted.completed}."]
+    findings = said[:1] + [sentence for sentence in said if not sentence.startswith("For ")] or [
+        f"Scored {wanted.completed}."
+    ]
     return Outcome(summary, notes, counts, metrics, findings, [section])
 
 

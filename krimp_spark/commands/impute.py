@@ -5,7 +5,7 @@ from textwrap import shorten
 
 import numpy as np
 
-from krimp_spark.arrays import Ints
+from krimp_spark.arrays import Floats
 from krimp_spark.commands.outcome import Outcome
 from krimp_spark.commands.reporting import (
     column_notes,
@@ -39,9 +39,9 @@ def impute(sources: Sequence[str], folder: Location, settings: Settings) -> Outc
         write_derived(result.source(), {"data": result.data()}, folder)
     save_model(result.model, folder / "model")
 
-    vocabulary, before, bins = plan.model.vocabulary, plan.survey.supports, result.encoding.recoding.bins
+    vocabulary, before, bins = plan.model.vocabulary, plan.survey.supports.astype(float), result.encoding.recoding.bins
     after = _supports(result, folder / "data") if plan.has_work else before
-    gains = np.bincount(vocabulary.item_columns, after - before).astype(int).tolist()
+    gains = np.rint(np.bincount(vocabulary.item_columns, after - before)).astype(int).tolist()
     filled = {name: gain for (name, _), gain in zip(vocabulary.columns, gains, strict=False) if gain}
     counts = {"rows": n_rows, "filled": sum(filled.values()), "filled_by_column": filled, "imputations": n_copies}
     metrics = compression_metrics(plan.model.compression) | {"km_bits": [round(size, 2) for size in plan.sizes]}
@@ -69,13 +69,13 @@ def _text_columns(model: TableModel) -> list[str]:
     return [name for at, (name, _) in columns if name not in model.recoding.bins and not all_whole(model.values_of(at))]
 
 
-def _supports(result: frames.Imputation, written: Location) -> Ints:
+def _supports(result: frames.Imputation, written: Location) -> Floats:
     """How many rows hold each item, on average over the imputations."""
     n_items, table = result.plan.model.vocabulary.size, read_own(written, result.table.id_column)
     with stage("count", "Counting what was filled"):
         rows = encoded(table, result.encoding, result.settings)
         total = rows.map(lambda own: own.observed.item_counts(n_items)).reduce(np.add)
-    return np.rint(total / result.settings.impute.imputations).astype(int)
+    return total / result.settings.impute.imputations
 
 
 def _treatments(result: frames.Imputation) -> dict[str, list[str]]:

@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from krimp_spark.arrays import Ints
+from krimp_spark.arrays import Floats
 from krimp_spark.codetable.table import CodeTable
 from krimp_spark.itemsets.vocabulary import Vocabulary
 from krimp_spark.mcmc.fields import read_numbers
@@ -42,7 +42,7 @@ def patterns(code_table: CodeTable, vocabulary: Vocabulary, bins: Mapping[str, B
     return Section(title="What goes together", paragraphs=[about] if exhibits else [], exhibits=exhibits)
 
 
-def item_distributions(vocabulary: Vocabulary, bins: Mapping[str, Bins], before: Ints, after: Ints) -> Section:
+def item_distributions(vocabulary: Vocabulary, bins: Mapping[str, Bins], before: Floats, after: Floats) -> Section:
     """Of the columns that gained most. The counts are by item."""
     gains, exhibits = np.bincount(vocabulary.item_columns, after - before), []
     for position in [at for at in np.argsort(-gains, kind="stable")[:_MOST_COLUMNS].tolist() if gains[at] > 0]:
@@ -102,7 +102,7 @@ def traces(model: Model) -> Section:
     )
 
 
-def _ranges(tops: np.ndarray) -> list[str]:
+def _ranges(tops: Floats) -> list[str]:
     """The outer ones have no outer limit."""
     cuts = [f"{top:.4g}" if abs(top) < 1e4 else f"{top:,.0f}" for top in tops[:-1]]
     inner = [f"over {low}, up to {high}" for low, high in pairwise(cuts)]
