@@ -271,7 +271,7 @@ def test_only_a_finished_run_replaces_a_result_and_only_our_own(cli, baskets, ho
     result = cli.succeeds("mine", baskets[0])
     assert "would do" in cli.fails("compress", baskets[0], "--min-support", 1, config="[krimp]\ncandidate_limit = 30")
     cli.succeeds("impute", holes, "--method", "kc")
-    assert sorted(path.name for path in result.folder.iterdir()) == ["data", "manifest.json", "model"]
+    assert sorted(path.name for path in result.folder.iterdir()) == ["data", "manifest.json", "model", "report.html"]
 
     (tmp_path / "link").symlink_to(result.folder)
     for source in (result.folder, result.folder / "data", tmp_path / "link", tmp_path):
