@@ -55,10 +55,15 @@ def item_distributions(vocabulary: Vocabulary, bins: Mapping[str, Bins], before:
                 before_and_after(name, labels, *(np.add.reduceat(n[items], firsts).tolist() for n in (before, after)))
             )
         elif is_set:
+            items = items[(after > before)[items]]
             items = items[np.argsort((before - after)[items], kind="stable")[:_MOST_BARS]]
             series = {"as given": before[items], "once filled": after[items]}
             exhibits.append(
-                bars(f"{name}: the rows with those restored most", vocabulary.values.take(items).to_pylist(), series)
+                bars(
+                    f"{name}: rows that hold the members restored most",
+                    vocabulary.values.take(items).to_pylist(),
+                    series,
+                )
             )
         else:
             firsts = np.arange(min(len(items), _MOST_BARS))
