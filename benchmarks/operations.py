@@ -99,10 +99,15 @@ def killed_drivers(logs: Path, work: Path, n_kills: int) -> None:
     assert expected[0] != expected[1]
     chance, seed, seen, resumed = random.Random(0), 0, [], []
     command = [PROGRAMS / "krimp-spark", "run", logs, "--output", output, "--seed"]
-    start_up = runs[1].wall_seconds - runs[1].manifest["seconds"]["total"]
-    for _ in range(n_kills):
+    work, seconds = output.with_name(f".{output.name}.work"), runs[1].manifest["seconds"]["total"]
+    while len(seen) < n_kills:
         run = psutil.Popen([*command, str(1 - seed)], **QUIET)
-        time.sleep(chance.uniform(start_up / 2, runs[1].wall_seconds))
+        while run.poll() is None and not work.exists():  # until then, it has touched nothing
+            time.sleep(0.05)
+        with suppress(psutil.TimeoutExpired):
+            run.wait(chance.uniform(0, 1.1 * seconds))
+            seed, seconds = 1 - seed, 0.9 * seconds  # it ended first, which does not count
+            continue
         kill_all(run)
         found, manifest = contents(output), json.loads((output / "manifest.json").read_text())
         assert found == expected[manifest["settings"]["seed"]]

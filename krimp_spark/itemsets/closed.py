@@ -1,6 +1,5 @@
 """Closed itemsets of transactions that fit in memory: at a given support, or within a budget."""
 
-import os
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -8,12 +7,13 @@ from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
+from joblib import cpu_count
 
 from krimp_spark.arrays import Ints
 from krimp_spark.itemsets.fpgrowth import closed_with_suffix
 from krimp_spark.itemsets.sets import Itemsets
 
-DRIVER_THREADS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+DRIVER_THREADS: int = cpu_count()  # unlike os's, it heeds a container's quota
 HEAVY_SUFFIX, _PARTS = 250_000, 16  # a suffix with more closed sets than this is split
 
 
