@@ -248,3 +248,14 @@ def test_the_manuals_examples_run(spark, tmp_path, monkeypatch):
     assert names["share"].lower < 0.3 < names["share"].upper
     assert set(names["scores"].method) == {"mode", "tree", "weighted"}
     assert names["itemsets"].count() > 10
+
+
+def test_many_shards_agree_with_shared_chains(monkeypatch):
+    """So many that a few first find the number of steps."""
+    monkeypatch.setattr("krimp_spark.mcmc.model._SHARD_ROWS", 500)
+    random = np.random.default_rng(0)
+    x = random.standard_normal(8000)
+    given = pd.DataFrame({"x": x, "y": np.where(random.random(8000) < 0.5, np.nan, x + random.standard_normal(8000))})
+    sharded, shared = (McmcImputer(chains=chains, output="mean").fit(given) for chains in ("per-shard", "shared"))
+    assert sharded.fitted.n_shards == 16
+    assert sharded.transform(given).y.to_numpy() == pytest.approx(shared.transform(given).y.to_numpy(), abs=0.05)
