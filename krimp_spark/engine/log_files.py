@@ -66,14 +66,14 @@ class Logs(NamedTuple):
 
 def open_logs(spark: SparkSession, sources: Sequence[str | DataFrame], settings: LogSettings, stay_here: bool) -> Logs:
     """With `stay_here`, local files are read by the driver's threads, and nothing made of them can go to Spark."""
-    paths = [source for source in sources if isinstance(source, str) and not is_catalog_table(spark, source)]
-    tables = {
-        source if isinstance(source, str) else f"DataFrame {at}": spark.table(source)
-        if isinstance(source, str)
-        else source
-        for at, source in enumerate(sources, 1)
-        if not isinstance(source, str) or source not in paths
-    }
+    paths, tables = [], {}
+    for number, source in enumerate(sources, 1):
+        if not isinstance(source, str):
+            tables[f"DataFrame {number}"] = source
+        elif is_catalog_table(spark, source):
+            tables[source] = spark.table(source)
+        else:
+            paths.append(source)
     texts, parquet = _files(spark, paths, settings) if has_jvm(spark) else ([], [])
     if parquet:
         tables[str(parquet[0].parent)] = spark.read.parquet(*(file.for_reader for file in parquet), mergeSchema=True)

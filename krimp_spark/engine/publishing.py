@@ -37,10 +37,8 @@ def publishing(
         if (work / _WHOLE).exists():
             _put_in_place(work, output)
         check(output)
-        earlier, draft = (
-            [each for each in work.children() if each.name.startswith(_DRAFT)],
-            work / (_DRAFT + lease.token),
-        )
+        earlier = [each for each in work.children() if each.name.startswith(_DRAFT)]
+        draft = work / (_DRAFT + lease.token)
         draft.make_folder()
         try:
             yield Staging(draft, earlier)

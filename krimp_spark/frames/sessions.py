@@ -109,4 +109,6 @@ def _rows(piece: Piece, site: hosts.Site) -> pa.RecordBatch:
     is_internal = per_line(referrers, np.array(pc.equal(referrers.dictionary, hosts.INTERNAL), bool), False)
     own = {name: views[name] for name in ("visitor", "time", "kind", "traits")}
     own |= {"page": site.pages(views), "referrer": referrers, "is_internal": is_internal}
-    return pa.record_batch(own | {name: views[name] for name in views.schema.names if name == "own_key"})
+    if "own_key" in views.schema.names:
+        own["own_key"] = views["own_key"]
+    return pa.record_batch(own)
