@@ -1,15 +1,18 @@
 """CSV and TSV files as DataFrames of text."""
 
 import csv
+import io
 import re
 from collections import Counter
+from itertools import islice
 from statistics import median_low
 from typing import NamedTuple
 
-from pyspark.sql import DataFrame, DataFrameReader, SparkSession
+from pyspark.sql import DataFrame, DataFrameReader
 from pyspark.sql import functions as F
 from pyspark.sql.types import StringType, StructField, StructType
 
+from krimp_spark.engine import local_lines
 from krimp_spark.engine.columns import quoted
 from krimp_spark.engine.files import Location
 from krimp_spark.errors import InputError
@@ -31,8 +34,8 @@ class Head(NamedTuple):
     has_spare: bool  # whether each line ends in a separator
 
     @classmethod
-    def of(cls, spark: SparkSession, file: Location) -> "Head":
-        lines = [row.value for row in spark.read.text(file.for_reader).where(F.trim("value") != "").take(_HEAD_LINES)]
+    def of(cls, file: Location) -> "Head":
+        lines = _first_lines(file)
         if not lines:
             raise InputError(f"{file} is empty. Give a table with a header and at least one row.")
         if UNDECODABLE in lines[0]:
@@ -48,32 +51,34 @@ class Head(NamedTuple):
         _check_header(names, file)
         return cls(separator, names, n_above, has_spare)
 
+    @property
+    def is_plain(self) -> bool:
+        return not self.n_above and not self.has_spare
 
-def read_text_columns(spark: SparkSession, files: list[Location], reader: DataFrameReader) -> DataFrame:
+
+def read_text_columns(files: list[Location], head: Head, reader: DataFrameReader) -> DataFrame:
     """Every column as text. An empty cell is null, and nothing else is. Spaces count only within quotes."""
-    head = Head.of(spark, files[0])
-    is_plain = not head.n_above and not head.has_spare
-    if not is_plain and len(files) > 1:
+    if not head.is_plain and len(files) > 1:
         raise InputError(
             f"{files[0]} has a title above its header, or a separator at the end of each line. "
             "Give such files one at a time, or remove that."
         )
-    names = head.names + [_UNNAMED] * head.has_spare + [_MALFORMED] * (not is_plain)
+    names = head.names + [_UNNAMED] * head.has_spare + [_MALFORMED] * (not head.is_plain)
     frame = reader.csv(
         [file.for_reader for file in files],
         StructType([StructField(name, StringType()) for name in names]),
         sep=head.separator,
         escape='"',
-        header=is_plain,
+        header=head.is_plain,
         ignoreLeadingWhiteSpace=True,
         ignoreTrailingWhiteSpace=True,
-        mode="FAILFAST" if is_plain else "PERMISSIVE",
+        mode="FAILFAST" if head.is_plain else "PERMISSIVE",
         columnNameOfCorruptRecord=_MALFORMED,
         multiLine=True,
         unescapedQuoteHandling="RAISE_ERROR",
         enforceSchema=len(files) == 1,  # several files must have the same header
     )
-    if is_plain:
+    if head.is_plain:
         return frame
     if head.n_above:
         log.info(f"Skipping {head.n_above} line(s) above the header, which starts with {head.names[0]!r}.")
@@ -82,6 +87,16 @@ def read_text_columns(spark: SparkSession, files: list[Location], reader: DataFr
     is_row = F.monotonically_increasing_id() > head.n_above  # one file that is read whole is one partition
     kept = F.when(~is_row, False).when(is_sound, True).otherwise(F.raise_error("MALFORMED_CSV_RECORD").cast("boolean"))
     return frame.where(kept).drop(_MALFORMED, _UNNAMED)
+
+
+def _first_lines(file: Location) -> list[str]:
+    """Less the blank ones."""
+    if not local_lines.can_read([file]):
+        lines = file.spark.read.text(file.for_reader).where(F.trim("value") != "")
+        return [row.value for row in lines.take(_HEAD_LINES)]
+    with local_lines.opened(file) as stream:
+        text = io.TextIOWrapper(stream, "utf-8-sig", "replace")
+        return list(islice((line.removesuffix("\n") for line in text if line.strip(" \n")), _HEAD_LINES))
 
 
 def _separator(lines: list[str]) -> str:
@@ -126,8 +141,9 @@ def _check_header(names: list[str], file: Location) -> None:
         raise InputError(f"The header of {file} names {count} columns '{name}'. Give each its own name.")
 
 
-def check_quotes(spark: SparkSession, files: list[Location]) -> None:
+def check_quotes(files: list[Location]) -> None:
     """A quote that is never closed takes the rest of its file for one cell, and Spark says nothing."""
+    spark = files[0].spark
     lines = spark.read.text([file.for_reader for file in files])
     quotes = F.sum(F.length("value") - F.length(F.translate("value", '"', "")))
     unpaired = lines.groupBy("_metadata.file_path").agg((quotes % 2).alias("odd")).where("odd = 1").first()

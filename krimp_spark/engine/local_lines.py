@@ -2,6 +2,7 @@
 
 import codecs
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from urllib.parse import quote
 
 import pyarrow as pa
@@ -20,15 +21,22 @@ def can_read(files: Sequence[Location]) -> bool:
     return all(file.is_on_driver and (_codec(file) or not file.is_compressed) for file in files)
 
 
+@contextmanager
+def opened(file: Location) -> Iterator[pa.NativeFile]:
+    """What it holds once unpacked."""
+    try:
+        with pa.input_stream(str(file), compression=_codec(file)) as stream:
+            yield stream
+    except PermissionError:
+        raise InputError(f"{file} cannot be accessed. Check its permissions.") from None
+    except OSError:
+        raise InputError(f"{file} is cut short or damaged. Fetch it again, or leave it out.") from None
+
+
 def chunks(files: Sequence[Location]) -> Iterator[tuple[Split, memoryview]]:
     """Each holds whole lines, and is a split of its own."""
     for file in files:
-        try:
-            yield from (((quote(file.uri, "/:"), number), chunk) for number, chunk in enumerate(_chunks(file)))
-        except PermissionError:
-            raise InputError(f"{file} cannot be accessed. Check its permissions.") from None
-        except OSError:
-            raise InputError(f"{file} is cut short or damaged. Fetch it again, or leave it out.") from None
+        yield from (((quote(file.uri, "/:"), number), chunk) for number, chunk in enumerate(_chunks(file)))
 
 
 def run_of(chunk: tuple[Split, memoryview]) -> tuple[Split, pa.Array]:
@@ -37,7 +45,7 @@ def run_of(chunk: tuple[Split, memoryview]) -> tuple[Split, pa.Array]:
 
 def _chunks(file: Location) -> Iterator[memoryview]:
     size = min(CHUNK_BYTES, 1024 + file.status()[0] * (20 if file.is_compressed else 1))
-    with pa.input_stream(str(file), compression=_codec(file)) as stream:
+    with opened(file) as stream:
         rest = stream.read(len(codecs.BOM_UTF8)).removeprefix(codecs.BOM_UTF8)
         while True:
             chunk = memoryview(pa.allocate_buffer(len(rest) + size)).cast("B")

@@ -1,17 +1,18 @@
 """Which text columns of a CSV are numbers."""
 
 from collections.abc import Collection
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyspark.sql import Column, DataFrame
-from pyspark.sql import functions as F
+from pyspark.sql.types import DataType, DoubleType, LongType, StringType
 
-from krimp_spark.engine.columns import quoted
-from krimp_spark.engine.delimited import UNDECODABLE, Head, check_quotes
+from krimp_spark.engine.columns import arrow_type
+from krimp_spark.engine.delimited import UNDECODABLE, check_quotes
 from krimp_spark.engine.files import Location
-from krimp_spark.engine.spark_partitions import SparkPartitions
+from krimp_spark.engine.table import Table
 from krimp_spark.errors import InputError
 from krimp_spark.settings import TableSettings
 
@@ -61,23 +62,22 @@ class _Traits(NamedTuple):
 
 
 def with_number_types(
-    frame: DataFrame,
+    table: Table,
     files: list[Location],
-    id_column: str,
+    separator: str,
     settings: TableSettings,
     text_columns: Collection[str],
     measurements: bool,
-) -> DataFrame:
+) -> Table:
     """Text becomes a number if it is exact. A column of many numbers does so however they are written."""
-    texts = [name for name, kind in frame.dtypes if kind == "string"]
+    texts, id_column = [field.name for field in table.schema if field.dataType == StringType()], table.id_column
     markers = {name: settings.markers(name) * (name != id_column) for name in texts}
-    batches = SparkPartitions.of(frame.select(*map(quoted, texts)))
-    found = batches.map(lambda batch: [_Traits.of(batch[name], markers[name]) for name in texts])
+    found = table.batches(texts).map(lambda batch: [_Traits.of(batch[name], markers[name]) for name in texts])
     all_traits = found.reduce(lambda one, other: list(map(_Traits.merge, one, other)))
     if not all(traits.is_one_line for traits in all_traits):
-        check_quotes(frame.sparkSession, files)
+        check_quotes(files)
 
-    typed = {}
+    kinds: dict[str, DataType] = {}
     for name, traits in zip(texts, all_traits, strict=True):
         if not traits.is_decoded:
             raise InputError(f"Column '{name}' holds bytes that are not UTF-8. Save the file as UTF-8.")
@@ -88,18 +88,20 @@ def with_number_types(
         # Beside semicolons a comma is decimal, and so a dot before three digits may well separate thousands.
         has_commas = traits.loose == {_DECIMAL_COMMA} and name != id_column
         may_be_thousands = _THOUSANDS in traits.loose and _WHOLE not in traits.loose
-        has_semicolons = (has_commas or may_be_thousands) and Head.of(frame.sparkSession, files[0]).separator == ";"
+        has_semicolons = (has_commas or may_be_thousands) and separator == ";"
         if has_commas if has_semicolons else patterns - {_DECIMAL_COMMA, _THOUSANDS}:
-            typed[name] = _as_number(quoted(name), (*markers[name], *_NO_NUMBER), _WHOLE in patterns)
-    return frame.select(*(typed.get(name, quoted(name)).alias(name) for name in frame.columns))
+            kinds[name] = LongType() if _WHOLE in patterns else DoubleType()
+    parsers = {name: partial(_numbers, (*markers[name], *_NO_NUMBER), arrow_type(kinds[name])) for name in kinds}
+    return replace(table.with_types(kinds), parsers=parsers)
 
 
 def all_whole(values: pa.Array) -> bool:
     return _all_match(values, _WHOLE)
 
 
-def _as_number(cells: Column, markers: tuple[str, ...], is_whole: bool) -> Column:
-    return F.when(~cells.isin(*markers), F.translate(cells, ",", ".")).cast("long" if is_whole else "double")
+def _numbers(markers: tuple[str, ...], kind: pa.DataType, texts: pa.Array) -> pa.Array:
+    texts = pc.if_else(pc.is_in(texts, pa.array(markers)), None, texts)
+    return pc.replace_substring(texts, ",", ".").cast(kind)
 
 
 def _without(values: pa.Array, texts: tuple[str, ...]) -> pa.Array:

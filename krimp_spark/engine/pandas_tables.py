@@ -1,21 +1,20 @@
 """pandas DataFrames as tables, with no JVM."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from pyspark.sql.pandas.types import from_arrow_schema
 
 from krimp_spark.engine.columns import require_columns
 from krimp_spark.engine.local_parquet import as_spark_gives
+from krimp_spark.engine.local_tables import LocalTable
 from krimp_spark.engine.table import Table
 from krimp_spark.engine.thread_partitions import no_spark
 from krimp_spark.errors import InputError
 from krimp_spark.itemsets.closed import DRIVER_THREADS
 
 POSITION, _ID = "(position)", "(index)"
-_BATCH_ROWS = 50_000
 
 
 def table_of(frame: pd.DataFrame, id_column: str | None = None) -> Table:
@@ -40,11 +39,8 @@ def table_of(frame: pd.DataFrame, id_column: str | None = None) -> Table:
 
 
 def in_memory(table: pa.Table, id_column: str) -> Table:
-    def scan(wanted: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        return iter(table.select(wanted).to_batches(_BATCH_ROWS))
-
-    schema = from_arrow_schema(table.schema, prefer_timestamp_ntz=True)
-    return Table(schema, id_column, no_spark, scan, DRIVER_THREADS, fits_memory=True)
+    local = LocalTable.of(table)
+    return Table(local.schema, id_column, no_spark, local.scan, DRIVER_THREADS, fits_memory=True)
 
 
 def like(frame: pd.DataFrame, batches: Iterable[pa.RecordBatch], changed: Iterable[str], copy: str) -> pd.DataFrame:

@@ -11,11 +11,13 @@ from pyspark.sql import Column, DataFrame, DataFrameReader, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import IntegralType, LongType, StringType, StructField, StructType
 
+from krimp_spark.engine import local_text
 from krimp_spark.engine.cluster import has_jvm, n_cores, n_partitions
 from krimp_spark.engine.columns import quoted, require_columns
-from krimp_spark.engine.delimited import read_text_columns
+from krimp_spark.engine.delimited import Head, read_text_columns
 from krimp_spark.engine.files import Location, distinct_files, refuse_skipped
-from krimp_spark.engine.local_parquet import LocalParquet
+from krimp_spark.engine.local_parquet import local_parquet
+from krimp_spark.engine.local_tables import LocalTable
 from krimp_spark.engine.number_types import with_number_types
 from krimp_spark.engine.results import whole_result
 from krimp_spark.engine.table import Table
@@ -33,7 +35,8 @@ class _Store(NamedTuple):
     read: Callable[[], DataFrame]  # the rows as they are stored
     kind: str
     files: list[Location]
-    is_flat_parquet: bool = False
+    read_here: Callable[[], LocalTable | None] | None = None
+    separator: str = ""
 
 
 def is_catalog_table(spark: SparkSession, source: str) -> bool:
@@ -51,16 +54,16 @@ def read_table(
     """
     with stage("read", "Reading the table"):
         store = _open(spark, source)
-        local = LocalParquet.of(store.files) if store.is_flat_parquet and not settings.spark.partitions else None
+        local = store.read_here() if store.read_here and not settings.spark.partitions else None
         id_column = id_column_of(local.schema.names, settings) if local else ""
-
-        def open_frame() -> DataFrame:
-            return _prepared(store, source, settings, text_columns, measurements)
-
         if local and (schema := _schema_if_ids_are_sound(local, id_column)):
-            return _local_table(spark, local, schema, id_column, open_frame).read_by(settings.table)
-        frame = open_frame()
-        return Table.of(frame, id_column_of(frame.columns, settings)).read_by(settings.table)
+            table = _local_table(spark, local, schema, id_column, partial(_prepared, store, source, settings))
+        else:
+            frame = _prepared(store, source, settings)
+            table = Table.of(frame, id_column_of(frame.columns, settings))
+        if store.kind == "delimited":
+            table = with_number_types(table, store.files, store.separator, settings.table, text_columns, measurements)
+        return table.read_by(settings.table)
 
 
 def read_own(folder: Location, id_column: str) -> Table:
@@ -69,7 +72,7 @@ def read_own(folder: Location, id_column: str) -> Table:
     def open_frame() -> DataFrame:
         return folder.spark.read.parquet(folder.for_reader)
 
-    local = LocalParquet.of(list(folder.files()))
+    local = local_parquet(list(folder.files()))
     return (
         _local_table(folder.spark, local, local.schema, id_column, open_frame)
         if local
@@ -80,12 +83,12 @@ def read_own(folder: Location, id_column: str) -> Table:
 def frame_table(frame: DataFrame, settings: Settings) -> Table:
     """A caller's DataFrame. Without an id column it gains `row_id`, in the order of its partitions."""
     store = _Store(lambda: frame, "frame", [])
-    prepared = _prepared(store, "The DataFrame", settings, (), False)
+    prepared = _prepared(store, "The DataFrame", settings)
     return Table.of(prepared, id_column_of(prepared.columns, settings)).read_by(settings.table)
 
 
 def _local_table(
-    spark: SparkSession, local: LocalParquet, schema: StructType, id_column: str, open_frame: Callable[[], DataFrame]
+    spark: SparkSession, local: LocalTable, schema: StructType, id_column: str, open_frame: Callable[[], DataFrame]
 ) -> Table:
     scan = partial(local.batches, numbering=None if id_column in local.schema.names else id_column)
     return Table(schema, id_column, open_frame, scan, n_cores(spark), local.fits_memory)
@@ -95,7 +98,7 @@ def id_column_of(names: Sequence[str], settings: Settings) -> str:
     return settings.table.id_column or next((name for name in (ROW_ID, "session_id") if name in names), ROW_ID)
 
 
-def _schema_if_ids_are_sound(local: LocalParquet, id_column: str) -> StructType | None:
+def _schema_if_ids_are_sound(local: LocalTable, id_column: str) -> StructType | None:
     """None leaves it to Spark to check the ids, and to say what is wrong with them."""
     if id_column == ROW_ID and ROW_ID not in map(str.lower, local.schema.names):
         return StructType([StructField(ROW_ID, LongType()), *local.schema])
@@ -113,9 +116,7 @@ def _schema_if_ids_are_sound(local: LocalParquet, id_column: str) -> StructType 
     return local.schema if (keys[1:] != keys[:-1]).all() else None
 
 
-def _prepared(
-    store: _Store, source: str, settings: Settings, text_columns: Sequence[str], measurements: bool
-) -> DataFrame:
+def _prepared(store: _Store, source: str, settings: Settings) -> DataFrame:
     frame, kind = store.read(), store.kind
     id_column = id_column_of(frame.columns, settings)
     numbered_here = id_column == ROW_ID and ROW_ID not in frame.columns
@@ -132,8 +133,6 @@ def _prepared(
         frame = _without_padding(frame, id_column, numbered_here)
     if frame.isEmpty():
         raise InputError(f"{source} has no rows. Give a table with at least one.")
-    if kind == "delimited":
-        frame = with_number_types(frame, store.files, id_column, settings.table, text_columns, measurements)
     if not numbered_here:
         _check_ids(frame, id_column)
     return frame
@@ -156,12 +155,13 @@ def _open(spark: SparkSession, source: str) -> _Store:
     endings = {file.name.lower().removesuffix(".gz").rpartition(".")[2] for file in files}
     if endings <= {"csv", "tsv", "txt"}:
         refuse_skipped(files)
-        return _Store(lambda: read_text_columns(spark, files, reader()), "delimited", files)
+        head = Head.of(files[0])
+        here = None if has_folder_columns else partial(local_text.delimited, files, head)
+        return _Store(lambda: read_text_columns(files, head, reader()), "delimited", files, here, head.separator)
     if endings == {"dat"}:
         refuse_skipped(files)
-        lines = reader().text([file.for_reader for file in files])
-        items = F.array_remove(F.split("value", r"\s+"), "").alias("items")
-        return _Store(lambda: lines.select(items, *map(quoted, lines.columns[1:])), "transactions", files)
+        here = None if has_folder_columns else partial(local_text.transactions, files)
+        return _Store(lambda: _transactions(files, reader()), "transactions", files, here)
     refuse_skipped([place for place in places if not place.is_folder()])
     first = next((file for file in files if not file.name.startswith("_")), files[0])
     if first.read(4) != b"PAR1":
@@ -169,9 +169,13 @@ def _open(spark: SparkSession, source: str) -> _Store:
     paths = [place.for_reader for place in places]
     # Spark skips the files in a plain sub-folder, and takes columns from the others' names.
     is_flat = all(file.parent in places or file in places for file in files)
-    return _Store(
-        lambda: reader().parquet(*paths, mergeSchema=True), "parquet", files, is_flat and not has_folder_columns
-    )
+    here = partial(local_parquet, files) if is_flat and not has_folder_columns else None
+    return _Store(lambda: reader().parquet(*paths, mergeSchema=True), "parquet", files, here)
+
+
+def _transactions(files: list[Location], reader: DataFrameReader) -> DataFrame:
+    lines = reader.text([file.for_reader for file in files])
+    return lines.select(F.array_remove(F.split("value", r"\s+"), "").alias("items"), *map(quoted, lines.columns[1:]))
 
 
 def _table_within(place: Location) -> Location:

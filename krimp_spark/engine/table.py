@@ -1,10 +1,11 @@
 """A table with an id for every row, and its rows as Arrow batches."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyspark.sql import DataFrame
 from pyspark.sql.types import DataType, IntegralType, StructField, StructType
 
@@ -27,6 +28,7 @@ class Table:
     scan: Callable[[Sequence[str]], Iterator[pa.RecordBatch]] | None = None  # the named columns, without Spark
     n_threads: int = 1
     fits_memory: bool = False
+    parsers: Mapping[str, Callable[[pa.Array], pa.Array]] = field(default_factory=dict)  # of numbers stored as text
     markers: dict[str, tuple[str, ...]] = field(default_factory=dict)
     retyped: dict[str, DataType] = field(default_factory=dict)
 
@@ -56,26 +58,31 @@ class Table:
 
     def batches(self, names: Sequence[str]) -> Source:
         """The named columns, and last the id once more, as a whole number or as text."""
+        has_whole_ids = isinstance(self.schema[self.id_column].dataType, IntegralType)
 
         def on_spark() -> SparkPartitions[pa.RecordBatch]:
-            ids, is_whole = quoted(self.id_column), isinstance(self.schema[self.id_column].dataType, IntegralType)
-            key = (ids if is_whole else ids.cast("string")).alias(_KEY)
+            ids = quoted(self.id_column)
+            key = (ids if has_whole_ids else ids.cast("string")).alias(_KEY)
             return SparkPartitions.of(self.open_frame().select(*map(quoted, names), key))
 
         def here() -> Iterator[pa.RecordBatch]:
             assert self.scan
             return (batch.rename_columns([*names, _KEY]) for batch in self.scan([*names, self.id_column]))
 
-        markers, types = (
-            self.markers,
-            {name: arrow_type(self.retyped[name]) for name in names if name in self.retyped},
-        )
+        stored_as = {name: name for name in names} | ({_KEY: self.id_column} if has_whole_ids else {})
+        parsers = {name: self.parsers[stored] for name, stored in stored_as.items() if stored in self.parsers}
+        kinds = {name: arrow_type(self.retyped[name]) for name in names if name in self.retyped}
+        casts = {name: partial(pc.cast, target_type=kind, safe=False) for name, kind in kinds.items()}
+        markers = self.markers
 
         def prepared(batch: pa.RecordBatch) -> pa.RecordBatch:
-            batch = without_markers(batch, markers)
-            for name, kind in types.items():
-                batch = batch.set_column(batch.schema.get_field_index(name), name, batch[name].cast(kind, safe=False))
-            return batch
+            return _converted(without_markers(_converted(batch, parsers), markers), casts)
 
         source: Source = ThreadPartitions(here, on_spark, self.n_threads, self.fits_memory) if self.scan else on_spark()
         return source.map(prepared)
+
+
+def _converted(batch: pa.RecordBatch, conversions: Mapping[str, Callable[[pa.Array], pa.Array]]) -> pa.RecordBatch:
+    for name, convert in conversions.items():
+        batch = batch.set_column(batch.schema.get_field_index(name), name, convert(batch[name]))
+    return batch
