@@ -1,6 +1,5 @@
 """Names for the array types that the algorithms pass around."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -29,11 +28,3 @@ def bytes_of(texts: pa.Array) -> tuple[Bytes, Ints]:
     data = np.frombuffer(values or b"", np.uint8)[starts[0] : starts[-1]]
     data.flags.writeable = False  # one type for the kernels, whoever owns the memory
     return data, starts - starts[0]
-
-
-def rows_by_shard(keys: Words, n_shards: int) -> Iterator[tuple[int, Ints]]:
-    """Each shard that the keys fall in, and its rows."""
-    shards = keys % np.uint64(n_shards)
-    order = np.argsort(shards)
-    present, firsts = np.unique(shards[order], return_index=True)
-    return zip(present.tolist(), np.split(order, firsts[1:]), strict=True)

@@ -34,10 +34,10 @@ class Partitions(ABC, Generic[Block]):
     def regroup(
         self,
         split: Callable[[Block], Iterable[tuple[int, Result]]],
-        merge: Callable[[list[Result]], Result],
+        merge: Callable[[Iterable[Result]], Iterable[Result]],
         groups: int,
     ) -> "Partitions[tuple[int, Result]]":
-        """Split blocks into pieces keyed 0 to `groups` - 1, and merge the pieces of each key."""
+        """Split blocks into pieces keyed 0 to `groups` - 1, and merge the pieces of each key into one or a few."""
 
     @abstractmethod
     def cached(self) -> AbstractContextManager["Partitions[Block]"]:
@@ -63,14 +63,14 @@ class LocalPartitions(Partitions[Block]):
     def regroup(
         self,
         split: Callable[[Block], Iterable[tuple[int, Result]]],
-        merge: Callable[[list[Result]], Result],
+        merge: Callable[[Iterable[Result]], Iterable[Result]],
         groups: int,
     ) -> "LocalPartitions[tuple[int, Result]]":
         pieces: list[list[Result]] = [[] for _ in range(groups)]
         for block in self.blocks:
             for key, piece in split(block):
                 pieces[key].append(piece)
-        return LocalPartitions([(key, merge(group)) for key, group in enumerate(pieces) if group])
+        return LocalPartitions([(key, merged) for key, own in enumerate(pieces) if own for merged in merge(own)])
 
     @contextmanager
     def cached(self) -> Iterator["LocalPartitions[Block]"]:

@@ -10,10 +10,10 @@ from examples import FIREFOX, GOOGLEBOT, IPHONE, line, sifted
 from krimp_spark.logs.agents import classify
 from krimp_spark.logs.hosts import Site, frequent_hosts
 from krimp_spark.logs.sessions import TOO_FAST, SessionRules, sessions_of, with_own_keys
-from krimp_spark.logs.texts import most_frequent
 from krimp_spark.logs.views import ASSET, ROBOTS_TXT, VIEW
 from krimp_spark.logs.window import ALWAYS, Span
 from krimp_spark.settings import Gap
+from krimp_spark.texts import most_frequent
 
 PREFIX = b"192.0.2.1 - - [01/May/2024:10:00:00 +0000] "
 

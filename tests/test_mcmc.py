@@ -226,6 +226,12 @@ def test_what_is_no_number_is_refused_by_name(cells, options, message):
         fitted({"x": [1.0, 3, 2, None], "y": cells}, **options)
 
 
+def test_a_null_map_stays_null_unless_it_is_filled():
+    batch = pa.record_batch({"dwell": pa.nulls(2, pa.map_(pa.string(), pa.float64()))})
+    filled = with_numbers(batch, [Field("dwell", "a")], np.ones((2, 1)), np.array([[True], [False]]))
+    assert filled["dwell"].to_pylist() == [[("a", 1)], None]
+
+
 def test_numbers_go_back_in_their_own_types():
     batch = pa.record_batch(
         {

@@ -116,7 +116,8 @@ def test_factor_steps_equal_the_textbook():
     _, design, values = example(5, 40, 9, 0.4)
     model, random = FactorModel(design, values, 3), np.random.default_rng(0)
     weights, noise, draws = random.standard_normal((9, 5)), random.random(9) + 0.5, random.standard_normal((40, 3))
-    _draw_factors(model.cells, weights, noise, draws, model.products)
+    by_length = np.argsort(np.sum(~np.isnan(values), axis=1), kind="stable")
+    _draw_factors(model.cells, (0, 1, 2), weights, noise, draws[by_length], model.products)
     assert model.products == pytest.approx(naive.factor_products(design, values, weights, noise, draws))
 
     centres, precisions, draws = random.standard_normal(5), random.random(5), random.standard_normal((9, 5))

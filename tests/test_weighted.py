@@ -101,6 +101,20 @@ def test_balancing_keeps_every_count_near_its_expectation():
     assert all(errors(chosen, length).mean() < errors(drawn, length).mean() / 3 for length in (1, 2, 3))
 
 
+def test_over_many_shards_balancing_does_not_lean_to_the_likely_value():
+    def lean(n_shards):
+        random, excess = np.random.default_rng(0), 0
+        for _ in range(20):
+            holds = random.random((300, 50)) < 0.5
+            shares = np.where(holds[:, :1], [0.8, 0.2], [0.2, 0.8])
+            words = (holds @ 2 ** np.arange(50)).astype(np.uint64)[:, None]
+            chosen = balance.balanced(shares, draws(random, shares), words, random.random(), n_shards)
+            excess += np.sum(((chosen == 0) - shares[:, 0])[holds[:, 0]])
+        return abs(excess)
+
+    assert lean(20) < lean(1) / 3
+
+
 def test_spreading_keeps_each_rows_chance_and_each_kind_of_rows_count():
     random = np.random.default_rng(0)
     shares, words = random.random(60) ** 3, random.integers(3, size=60).astype(np.uint64)

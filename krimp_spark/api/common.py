@@ -38,7 +38,7 @@ def opened(frame: Frame, settings: Settings) -> tuple[Table, Settings]:
 def derived_from(frame: Frame, table: Table, source: Source, derived: Derived, changed: Iterable[str]) -> Frame:
     """The same kind of DataFrame as was given, without any id that was added for the work."""
     if isinstance(frame, pd.DataFrame):
-        batches = source.stream(lambda batches: (made for batch in batches for made in derived.make(batch))).gathered()
+        batches = source.stream(derived.rows).gathered()
         marked = [name for name in table.markers if isinstance(table.schema[name].dataType, StringType | NumericType)]
         return like(frame, batches, dict.fromkeys([*changed, *marked]), IMPUTATION)
     result = as_frame(source, derived)

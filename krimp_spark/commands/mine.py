@@ -13,7 +13,7 @@ from krimp_spark.settings import Settings
 
 
 def mine(sources: Sequence[str], folder: Location, settings: Settings) -> Outcome:
-    stay_here = folder.is_on_driver and not settings.spark.partitions
+    stay_here = folder.spares_spark(settings.spark)
     mined = closed_itemsets(read_table(folder.spark, sources[0], settings), settings, stay_here)
     with stage("write", "Mining on all partitions, and writing the itemsets"):
         n_itemsets = write_derived(mined.source, {"itemsets": mined.itemsets}, folder)

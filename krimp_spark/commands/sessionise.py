@@ -25,7 +25,7 @@ _LEAST_VIEWS_TO_JUDGE = 50
 
 def sessionise(sources: Sequence[str], folder: Location, settings: Settings) -> Outcome:
     with stage("parse", "Parsing the logs"):
-        parsed = parse_logs(folder.spark, sources, settings.logs, folder.is_on_driver and not settings.spark.partitions)
+        parsed = parse_logs(folder.spark, sources, settings.logs, folder.spares_spark(settings.spark))
     result = frames.sessionise(parsed, settings)
     with stage("write", "Writing the sessions"):
         found = result.everything.map(SessionCounts.of).reduce(SessionCounts.merge, SessionCounts())

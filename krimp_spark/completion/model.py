@@ -65,7 +65,8 @@ def fit(blocks: Partitions[Rows], vocabulary: Vocabulary, all_kinds: HoleKinds, 
         )
         stored = [each.for_kinds(len(vocabulary.columns)) for each in networks]
         model = model_of(vocabulary, all_kinds, compression, survey)._replace(networks=stored)
-        return Plan(model, _choosers(networks, kinds, settings, "balanced"), survey, apart, rehearsed.vanished, [])
+        choosers = _choosers(networks, kinds, survey, settings, "balanced")
+        return Plan(model, choosers, survey, apart, rehearsed.vanished, [])
 
     start = Completer(CodeTable.standard(survey.supports), np.zeros(vocabulary.size), kinds, method == "sc", 0)
 
@@ -94,7 +95,7 @@ def reuse(blocks: Partitions[Rows], all_kinds: HoleKinds, model: Model, settings
             networks = [
                 each.for_kinds(len(kinds.is_cell)) for each in _stored_networks(model, settings.impute.imputations)
             ]
-        return Plan(model, _choosers(networks, kinds, settings, "draw"), survey, {}, rehearsed.vanished, [])
+        return Plan(model, _choosers(networks, kinds, survey, settings, "draw"), survey, {}, rehearsed.vanished, [])
     if settings.impute.needs_weighted:
         raise InputError(
             "--choice, --imputations and --probabilities need a model that impute fitted by --method weighted."
@@ -115,9 +116,12 @@ def _survey(blocks: Partitions[Rows], all_kinds: HoleKinds, vocabulary: Vocabula
         return Survey.gather(blocks, all_kinds, vocabulary.size, sample_rows)
 
 
-def _choosers(networks: list[Network], kinds: HoleKinds, settings: Settings, usual_choice: str) -> list[Filler]:
+def _choosers(
+    networks: list[Network], kinds: HoleKinds, survey: Survey, settings: Settings, usual_choice: str
+) -> list[Filler]:
     choice = settings.impute.choice or ("draw" if len(networks) > 1 else usual_choice)
-    return [Chooser(network, kinds, choice, stream) for stream, network in enumerate(networks, _LAST_STREAM)]
+    n_shards = -(-survey.n_rows // settings.impute.shard_rows)
+    return [Chooser(network, kinds, choice, stream, n_shards) for stream, network in enumerate(networks, _LAST_STREAM)]
 
 
 def _stored_networks(model: Model, count: int) -> list[Network]:

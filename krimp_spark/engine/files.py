@@ -16,6 +16,7 @@ from pyspark.sql import SparkSession
 
 from krimp_spark.engine.cluster import has_jvm, is_local_mode
 from krimp_spark.errors import InputError
+from krimp_spark.settings import SparkSettings
 
 _GLOB_CHARACTER = re.compile(r"([*?\[\]{}\\])")
 _COMPRESSED = (".gz", ".gzip", ".bz2", ".deflate", ".snappy")
@@ -71,6 +72,10 @@ class Location:
     def is_on_driver(self) -> bool:
         """Whether it is on a disk that the driver shares with all workers, as in local mode."""
         return self.uri.startswith("file:") and is_local_mode(self.spark)
+
+    def spares_spark(self, settings: SparkSettings) -> bool:
+        """Whether the driver's threads may do all the work that ends here."""
+        return self.is_on_driver and not settings.partitions
 
     @property
     def is_compressed(self) -> bool:

@@ -79,8 +79,6 @@ def open_logs(spark: SparkSession, sources: Sequence[str | DataFrame], settings:
         tables[str(parquet[0].parent)] = spark.read.parquet(*(file.for_reader for file in parquet), mergeSchema=True)
     chosen, unread = files_within(texts, settings)
     if stay_here and not tables and local_lines.can_read(chosen):
-        if next(local_lines.chunks(chosen), None) is None:
-            raise no_lines(sources)
         here = ThreadPartitions[Any](partial(local_lines.chunks, chosen), no_spark, n_cores(spark), False)
         return Logs(here.map(local_lines.run_of), unread, len(texts) - len(chosen), [])
 
@@ -92,8 +90,9 @@ def open_logs(spark: SparkSession, sources: Sequence[str | DataFrame], settings:
             lines.select(F.lit(name).alias("file"), F.spark_partition_id().cast("long").alias("split"), "line")
         )
         unread = unread.hull(logged)
-    if not frames or (lines := reduce(lambda one, other: one.union(other), frames)).isEmpty():
+    if not frames:
         raise no_lines(sources)
+    lines = reduce(lambda one, other: one.union(other), frames)
     return Logs(SparkPartitions.of(lines).stream(_runs), unread, len(texts) - len(chosen), list(tables))
 
 

@@ -15,12 +15,13 @@ from pyspark.sql import DataFrame
 from pyspark.sql.types import StructType
 
 from krimp_spark.engine.cluster import n_cores, n_partitions
-from krimp_spark.engine.ordering import plain_columns
 from krimp_spark.partitions import Block, Partitions, Result
+from krimp_spark.texts import plain_columns
 
 Batches = Iterable[pa.RecordBatch]
 
 _PARTITION_ROWS = 2_000_000
+_TASKS_PER_CORE, _GROUPS_PER_TASK = 4, 16
 _FAN_IN = 8  # the most results that a task, or the driver, is given to merge
 
 
@@ -60,15 +61,16 @@ class SparkPartitions(Partitions[Block]):
     def regroup(
         self,
         split: Callable[[Block], Iterable[tuple[int, Result]]],
-        merge: Callable[[list[Result]], Result],
+        merge: Callable[[Iterable[Result]], Iterable[Result]],
         groups: int,
     ) -> "SparkPartitions[tuple[int, Result]]":
         def merged(pieces: Iterable[tuple[int, Result]]) -> Iterator[tuple[int, Result]]:
             for key, group in groupby(pieces, itemgetter(0)):
-                yield key, merge([piece for _, piece in group])
+                yield from ((key, block) for block in merge(piece for _, piece in group))
 
         pieces = self.stream(lambda blocks: (piece for block in blocks for piece in split(block)))._stored()
-        return _opened(pieces.repartition(groups, "key").sortWithinPartitions("key")).stream(merged)
+        count = min(groups, max(_TASKS_PER_CORE * n_cores(pieces.sparkSession), groups // _GROUPS_PER_TASK))
+        return _opened(pieces.repartition(count, "key").sortWithinPartitions("key")).stream(merged)
 
     def to_spark(self) -> "SparkPartitions[Block]":
         return self

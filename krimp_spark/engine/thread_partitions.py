@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial, reduce
-from operator import itemgetter
 from typing import Any, NoReturn
 
 import numpy as np
@@ -14,11 +13,11 @@ import pyarrow as pa
 from pyspark.sql.types import StructType
 from threadpoolctl import threadpool_limits
 
-from krimp_spark.arrays import rows_by_shard
-from krimp_spark.engine.ordering import compacted_columns, in_order
 from krimp_spark.engine.spark_partitions import SparkPartitions
 from krimp_spark.engine.spills import Shelf, Spill
 from krimp_spark.partitions import Block, Partitions, Result
+from krimp_spark.shards import enlarged, sharded
+from krimp_spark.texts import in_order
 
 _GROUP_ROWS = 250_000
 
@@ -71,7 +70,7 @@ class ThreadPartitions(Partitions[Block]):
     def regroup(
         self,
         split: Callable[[Block], Iterable[tuple[int, Result]]],
-        merge: Callable[[list[Result]], Result],
+        merge: Callable[[Iterable[Result]], Iterable[Result]],
         groups: int,
     ) -> "ThreadPartitions[tuple[int, Result]]":
         store = self._store()
@@ -81,7 +80,7 @@ class ThreadPartitions(Partitions[Block]):
             tickets[key].append(ticket)
 
         def merged(keys: Iterable[int]) -> Iterator[tuple[int, Result]]:
-            return ((key, merge(list(map(store.get, tickets[key])))) for key in keys if tickets[key])
+            return ((key, block) for key in keys if tickets[key] for block in merge(map(store.get, tickets[key])))
 
         return self._again(range(groups), merged, lambda: self.to_spark().regroup(split, merge, groups))
 
@@ -100,13 +99,9 @@ class ThreadPartitions(Partitions[Block]):
     ) -> "ThreadPartitions[pa.RecordBatch]":
         """Rows with the same first key, which is a hash, meet in one batch. Nulls come first."""
         n_groups = self.n_threads * -(-n_rows // (self.n_threads * _GROUP_ROWS)) or 1
-
-        def dealt(batch: pa.RecordBatch) -> Iterator[tuple[int, pa.RecordBatch]]:
-            keys = batch[names[0]].to_numpy().view(np.uint64) >> np.uint64(8)
-            for group, rows in rows_by_shard(keys, n_groups) if len(batch) else ():
-                yield group, compacted_columns(batch.take(rows))
-
-        return self.regroup(dealt, partial(in_order, names=names), n_groups).map(itemgetter(1))
+        groups = sharded(self.stream(enlarged), lambda rows: rows[names[0]].to_numpy().view(np.uint64) >> 8, n_groups)
+        assert isinstance(groups, ThreadPartitions)
+        return groups.map(lambda group: in_order(group[1], names))
 
     def to_spark(self) -> SparkPartitions[Block]:
         return self.on_spark().stream(self.read)

@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from operator import add
 from typing import Any, NamedTuple
 
@@ -19,13 +19,19 @@ from krimp_spark.engine.files import Location
 from krimp_spark.engine.local_parquet import SPARK_SCHEMA_KEY
 from krimp_spark.engine.spark_partitions import Batches, SparkPartitions
 from krimp_spark.engine.thread_partitions import ThreadPartitions
+from krimp_spark.texts import plain_columns
 
 Blocks = SparkPartitions[Any] | ThreadPartitions[Any]
+
+_FILE_BATCHES = 200  # a writer keeps notes on each until it is closed
 
 
 class Derived(NamedTuple):
     schema: StructType
-    make: Callable[[Any], Iterable[pa.RecordBatch]]  # with the schema's names and types
+    make: Callable[[Any], Iterable[pa.RecordBatch]]  # with the schema's names and types, but texts may be encoded
+
+    def rows(self, blocks: Iterable[Any]) -> Iterator[pa.RecordBatch]:
+        return (plain_columns(batch) for block in blocks for batch in self.make(block))
 
 
 def write_derived(source: Blocks, tables: Mapping[str, Derived], folder: Location) -> int:
@@ -44,17 +50,16 @@ def write_derived(source: Blocks, tables: Mapping[str, Derived], folder: Locatio
     root, version = str(folder), folder.spark.version
 
     def write(batches: Batches) -> Iterator[int]:
-        task, writers = TaskContext.get(), {}
-        part = f"{task.partitionId():05}" if task else uuid.uuid4().hex  # a retried task writes over its own file
-        with ExitStack() as files:
+        task = TaskContext.get()
+        part = f"{task.partitionId():05}" if task else uuid.uuid4().hex  # a retried task writes over its own files
+        with ExitStack() as stack:
+            files = {
+                name: stack.enter_context(closing(_Files(f"{root}/{name}/part-{part}", table.schema, version)))
+                for name, table in tables.items()
+            }
             for batch in batches:
                 for name, table in tables.items():
-                    for made in table.make(batch):
-                        if name not in writers:
-                            path = f"{root}/{name}/part-{part}.parquet"
-                            writers[name] = files.enter_context(_writer(path, made.schema, table.schema, version))
-                        writers[name].write_batch(made)
-                        yield len(made)
+                    yield from map(files[name].write, table.make(batch))
 
     for name in tables:
         (folder / name).make_folder()
@@ -67,8 +72,27 @@ def write_derived(source: Blocks, tables: Mapping[str, Derived], folder: Locatio
 
 
 def as_frame(source: Blocks, table: Derived) -> DataFrame:
-    made = source.to_spark().stream(lambda batches: (each for batch in batches for each in table.make(batch)))
-    return made.to_frame(table.schema)
+    return source.to_spark().stream(table.rows).to_frame(table.schema)
+
+
+class _Files:
+    """One task's share of a table."""
+
+    def __init__(self, stem: str, for_spark: StructType, version: str) -> None:
+        self._stem, self._for_spark, self._version, self._n_batches = stem, for_spark, version, 0
+
+    def write(self, batch: pa.RecordBatch) -> int:
+        number, place = divmod(self._n_batches, _FILE_BATCHES)
+        if not place:
+            self.close()
+            self._writer = _writer(f"{self._stem}-{number}.parquet", batch.schema, self._for_spark, self._version)
+        self._n_batches += 1
+        self._writer.write_batch(batch)
+        return len(batch)
+
+    def close(self) -> None:
+        if self._n_batches:
+            self._writer.close()
 
 
 def _writer(path: str, schema: pa.Schema, for_spark: StructType, version: str) -> pq.ParquetWriter:
@@ -77,7 +101,13 @@ def _writer(path: str, schema: pa.Schema, for_spark: StructType, version: str) -
     texts = [leaf.path for leaf in leaves if leaf.physical_type == "BYTE_ARRAY"]  # only text repeats enough
     plain = [leaf.path for leaf in leaves if not leaf.max_repetition_level]  # no reader skips by a list's extremes
     writer = pq.ParquetWriter(
-        path, schema, use_dictionary=texts, write_statistics=plain, store_schema=False, filesystem=LocalFileSystem()
+        path,
+        schema,
+        use_dictionary=texts,
+        write_statistics=plain,
+        write_batch_size=2**14,
+        store_schema=False,
+        filesystem=LocalFileSystem(),
     )
     writer.add_key_value_metadata({SPARK_SCHEMA_KEY: for_spark.json(), "org.apache.spark.version": version})
     return writer

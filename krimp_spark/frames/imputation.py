@@ -1,13 +1,15 @@
 """Completing a table's categories, sets and numbers."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from functools import partial
+from operator import itemgetter
+from typing import NamedTuple, cast
 
 import numpy as np
 import pyarrow as pa
 from pyspark.sql import types as T
 
-from krimp_spark.arrays import Ints, rows_by_shard
+from krimp_spark.arrays import Ints
 from krimp_spark.completion.model import Plan, fit, reuse
 from krimp_spark.engine.krimp_models import TableModel
 from krimp_spark.engine.table import Source, Table
@@ -17,6 +19,7 @@ from krimp_spark.frames.encoding import IMPUTATION, IMPUTED, Encoding, encoded, 
 from krimp_spark.frames.mixed import mixed_encoding
 from krimp_spark.randomness import row_keys
 from krimp_spark.settings import Settings
+from krimp_spark.shards import sharded
 from krimp_spark.weighted.filling import Chooser
 
 PROBABILITY = "imputed_probability"
@@ -37,12 +40,7 @@ class Imputation(NamedTuple):
         batches, filler, seed = self.table.batches(self.table.columns), self.plan.completer, self.settings.seed
         if not isinstance(filler, Chooser) or filler.choice != "balanced" or not self.plan.has_work:
             return batches
-        n_shards = -(-self.plan.survey.n_rows // self.settings.impute.shard_rows)
-
-        def split(batch: pa.RecordBatch) -> Iterator[tuple[int, pa.RecordBatch]]:
-            return ((shard, batch.take(own)) for shard, own in rows_by_shard(row_keys(batch, seed), n_shards))
-
-        return batches.regroup(split, pa.concat_batches, n_shards).map(lambda shard: shard[1])
+        return cast(Source, sharded(batches, partial(row_keys, seed=seed), filler.n_shards).map(itemgetter(1)))
 
     def data(self) -> Derived:
         """The rows are filled when it is evaluated, alike every time."""

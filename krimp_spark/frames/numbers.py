@@ -15,7 +15,7 @@ from krimp_spark.engine.writing import Derived
 from krimp_spark.errors import InputError
 from krimp_spark.frames.encoding import IMPUTATION, IMPUTED
 from krimp_spark.logs.sessions import DERIVED_FROM_PAGES, is_sessions
-from krimp_spark.mcmc.fields import Field, by_column, hole_names, read_numbers, with_fractions, with_numbers
+from krimp_spark.mcmc.fields import Field, by_column, filler, hole_names, read_numbers, with_fractions
 from krimp_spark.mcmc.filling import Filling, in_pieces
 from krimp_spark.mcmc.model import SAMPLE_ROWS, Model, fit
 from krimp_spark.mcmc.roles import check_numbers
@@ -152,9 +152,8 @@ def _tables(schema: T.StructType, model: Model, settings: Settings, with_holes: 
             filling, holes = Filling(model, piece, seed), _holes(piece, fields, rules)
             names = hole_names(fields, holes, piece[IMPUTED] if IMPUTED in piece.schema.names else None)
             kept = [at for at, name in enumerate(piece.schema.names[:-1]) if name != IMPUTED]
-            flagged = piece.select(kept).append_column(IMPUTED, names)
-            for number, numbers in enumerate(of(filling), 1):
-                yield number, with_numbers(flagged, fields, numbers, holes)
+            filled = filler(piece.select(kept).append_column(IMPUTED, names), fields, holes)
+            yield from enumerate(map(filled, of(filling)), 1)
 
     def data(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
         for number, version in versions(batch, lambda filling: map(filling.draw, imputations)):

@@ -32,10 +32,7 @@ def as_method(model: TableModel, sample: Sampled) -> Method:
         damaged = in_memory(pa.table(_without(columns, task.target.holes & ~sample.truth.holes, legend)), _PLACE)
         own = ImputeSettings(method="weighted" if model.items.networks else "km")
         result = impute(damaged, task.settings.model_copy(update={"impute": own}), model)
-        filled = pa.concat_batches(
-            result.source().stream(lambda own: (b for each in own for b in result.data().make(each))).gathered()
-        )
-        filled = filled.sort_by(_PLACE)
+        filled = pa.concat_batches(result.source().stream(result.data().rows).gathered()).sort_by(_PLACE)
         for column in legend.vocabulary.columns:
             if column.is_set and column.companion in filled.schema.names:
                 at = filled.schema.get_field_index(column.companion)

@@ -7,7 +7,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark.sql import types as T
 
-from krimp_spark.engine.ordering import encoded_columns
 from krimp_spark.engine.table import Source
 from krimp_spark.engine.writing import Derived
 from krimp_spark.errors import InputError, TooLittleData
@@ -17,10 +16,10 @@ from krimp_spark.logs import hosts, ids
 from krimp_spark.logs.outages import outages
 from krimp_spark.logs.pieces import Piece
 from krimp_spark.logs.sessions import ORDER, SessionRules, sessions_of, with_own_keys
-from krimp_spark.logs.texts import per_line
 from krimp_spark.logs.views import VIEW
 from krimp_spark.progress import stage
 from krimp_spark.settings import Gap, Settings
+from krimp_spark.texts import encoded_columns, per_line
 
 
 def _fields(kind: T.DataType, names: str) -> list[T.StructField]:

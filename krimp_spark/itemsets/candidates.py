@@ -82,4 +82,4 @@ def mine_partitions(
             would_do = closed_sets_within(transactions, settings.candidate_budget, min_support)[1]
             raise too_many(min_support, settings, would_do) from None
 
-    return blocks.regroup(by_group, lambda pieces: Itemsets.concat(pieces).distinct(), groups).map(mine_group)
+    return blocks.regroup(by_group, lambda pieces: [Itemsets.concat(list(pieces)).distinct()], groups).map(mine_group)

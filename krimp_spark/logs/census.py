@@ -20,7 +20,9 @@ class Census(NamedTuple):
         def of(piece: Piece) -> tuple[Tally, _Stretches]:
             return piece.sifted.tally, [(part.split, part.first_line, part.stretch) for part in piece.parts]
 
-        tally, stretches = pieces.map(of).reduce(lambda one, other: (one[0].merge(other[0]), _joined(one[1], other[1])))
+        tally, stretches = pieces.map(of).reduce(
+            lambda one, other: (one[0].merge(other[0]), _joined(one[1], other[1])), (Tally(), [])
+        )
         before: dict[Split, Stretch] = {}
         files = defaultdict[str, Stretch](Stretch)
         for split, _, stretch in sorted(stretches, key=lambda each: each[:2]):

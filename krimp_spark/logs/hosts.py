@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from krimp_spark.logs.agents import IPV4, NONE
-from krimp_spark.logs.texts import relabelled
+from krimp_spark.texts import relabelled
 
 INTERNAL = "internal"
 ADDRESS = "ip-address"  # stands for any host with an address in it, which could be a client's

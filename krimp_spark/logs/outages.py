@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 
 from krimp_spark import globs
 from krimp_spark.arrays import Flags, Floats, Ints
-from krimp_spark.logs.texts import counted, most_frequent, per_line, with_labels
 from krimp_spark.partitions import Partitions
 from krimp_spark.settings import Gap
+from krimp_spark.texts import counted, most_frequent, per_line, with_labels
 
 # A host; a first folder, or a page beside those folders; a second folder.
 _SECTIONS = r"^(?P<section>[^/]+/)", r"^(?P<section>[^/]*/[^/]*/?)", r"^(?P<section>[^/]*/[^/]*/[^/]*/)"

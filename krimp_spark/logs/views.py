@@ -16,9 +16,9 @@ from krimp_spark.logs.agents import classify, spelt_out
 from krimp_spark.logs.grammar import grammar
 from krimp_spark.logs.hosts import host_name, served_host
 from krimp_spark.logs.parser import BLANK, COMMENT, NO_STATUS, READ, Requests, parse
-from krimp_spark.logs.texts import compacted, counted, most_frequent, per_line, relabelled, with_labels
 from krimp_spark.randomness import text_hashes
 from krimp_spark.settings import LogSettings
+from krimp_spark.texts import compacted, counted, most_frequent, per_line, relabelled, with_labels
 
 OUTSIDE, ROBOT = "outside the window", "robot"
 # The kinds of row among the views. All but the first are there only to tell robots by.

@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 
 from krimp_spark.arrays import Flags, Words
 from krimp_spark.logs.parser import Requests
-from krimp_spark.logs.texts import per_line
 from krimp_spark.randomness import text_hashes
+from krimp_spark.texts import per_line
 
 _HOP = re.compile(r"\[([^\]%]*).*|([\d.]+):\d+|([^%]*).*")  # the address within brackets, a port or a zone
 _MAPPED_IPV4 = 0xFFFF << 32

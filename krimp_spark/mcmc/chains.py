@@ -1,21 +1,24 @@
 """Running chains until they agree: on the driver from all rows condensed, or on shards whose draws are averaged."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
-from krimp_spark.arrays import Floats, Ints, Words, rows_by_shard
+from krimp_spark.arrays import Floats, Ints
 from krimp_spark.errors import TooLittleData
 from krimp_spark.mcmc.condensed import Condensed
 from krimp_spark.mcmc.diagnostics import diagnose
 from krimp_spark.mcmc.fields import Field
+from krimp_spark.mcmc.layout import Layout
 from krimp_spark.mcmc.normal import Parameters, Patterns, completed
 from krimp_spark.mcmc.structure import Chain, Structure
 from krimp_spark.partitions import Partitions
 from krimp_spark.progress import log
+from krimp_spark.randomness import row_keys
 
 CHAINS, DRAWS = 4, 100  # draws a chain, evenly spaced, that a round is judged on
 RHAT, EFFECTIVE_DRAWS = 1.05, 100
@@ -67,22 +70,30 @@ class Posterior(NamedTuple):
 
 class Plan(NamedTuple):
     probes: Probes
+    layout: Layout
     structure: Structure
     n_kept: int
     seed: int
+
+    def condensed(self, batch: pa.RecordBatch) -> Condensed:
+        """A chain gives each row its own noise, so their order must not depend on how they arrived."""
+        in_order = batch.take(np.argsort(row_keys(batch, self.seed)))
+        return self.structure.condensed(np.hstack(self.layout.encode(in_order)))
 
     def shared(self, data: Condensed) -> Callable[[int], Round]:
         chains = self._chains(data, 1.0, [self.seed])
         return lambda spacing: self._round(chains, spacing, threads=CHAINS if self.structure.rank else 1)
 
-    def per_shard(self, blocks: Partitions[tuple[int, Floats]], n_shards: int, n_run: int) -> Callable[[int], Round]:
+    def per_shard(
+        self, blocks: Partitions[tuple[int, pa.RecordBatch]], n_shards: int, n_run: int
+    ) -> Callable[[int], Round]:
         """Consensus Monte Carlo on the first `n_run` shards. They are random, so their posteriors weigh alike."""
 
         def run(spacing: int) -> Round:
-            def on_shard(shard: tuple[int, Floats]) -> Round | None:
+            def on_shard(shard: tuple[int, pa.RecordBatch]) -> Round | None:
                 if shard[0] >= n_run:
                     return None
-                data = self.structure.condensed(shard[1])
+                data = self.condensed(shard[1])
                 return self._round(self._chains(data, 1 / n_shards, [self.seed, shard[0]]), spacing, threads=1)
 
             total = blocks.map(on_shard).reduce(lambda one, other: one.plus(other) if one and other else one or other)
@@ -146,13 +157,3 @@ def _title(quantity: int, fields: list[Field]) -> str:
     return (
         f"{fields[column]}: {f'the prediction for hole {probe + 1}' if probe < _PROBES else 'the unexplained variance'}"
     )
-
-
-def shards_of(blocks: Partitions[tuple[Floats, Words]], n_shards: int) -> Partitions[tuple[int, Floats]]:
-    """Rows dealt out by their keys, whatever order they came in."""
-
-    def split(block: tuple[Floats, Words]) -> Iterator[tuple[int, Floats]]:
-        rows, keys = block
-        return ((shard, rows[own]) for shard, own in rows_by_shard(keys, n_shards))
-
-    return blocks.regroup(split, np.concatenate, n_shards)

@@ -21,21 +21,37 @@ _SPREAD_COLUMNS = 5  # how many columns' worth of evidence that is
 
 
 class _Cells(NamedTuple):
-    """The observed cells, row by row."""
+    """The observed cells, row by row. Those of one column and the same predictors are of a kind."""
 
-    design: Floats
     starts: Ints
     columns: Ints
+    kinds: Ints
     values: Floats
+    designs: Floats  # by kind
+    kind_columns: Ints
+
+    @classmethod
+    def of(cls, design: Floats, values: Floats) -> "_Cells":
+        """Rows go by their number of cells, so that the processor foresees where each one ends."""
+        lengths, width = np.sum(~np.isnan(values), axis=1), values.shape[1]
+        order = np.argsort(lengths, kind="stable")[np.sum(lengths == 0) :]
+        places, columns = np.nonzero(~np.isnan(values)[order])
+        as_bytes = np.ascontiguousarray(design[order]).view(f"V{design.itemsize * design.shape[1]}").ravel()
+        _, examples, design_of_row = np.unique(as_bytes, return_index=True, return_inverse=True)
+        present, kinds = np.unique(design_of_row[places] * width + columns, return_inverse=True)
+        return cls(
+            starts_of(lengths[order]).astype(np.uint32),
+            columns.astype(np.uint32),
+            kinds.astype(np.uint32),
+            values[order[places], columns],
+            design[order[examples[present // width]]],
+            present % width,
+        )
 
 
 class FactorModel:
     def __init__(self, design: Floats, values: Floats, rank: int) -> None:
-        observed = ~np.isnan(values)
-        informs = observed.any(axis=1)
-        self.cells = _Cells(
-            design[informs], starts_of(observed.sum(axis=1)[informs]), np.nonzero(observed)[1].copy(), values[observed]
-        )
+        observed, self.cells = ~np.isnan(values), _Cells.of(design, values)
         self.rank, self.n_predictors, self.n_observed = rank, design.shape[1], observed.sum(axis=0)
         # For each column, the cross-products of [factors, predictors, value]; only the factors' change.
         self.products = np.zeros((values.shape[1], *[rank + self.n_predictors + 1] * 2))
@@ -44,12 +60,13 @@ class FactorModel:
             self.products[column, rank:, rank:] = fixed.T @ fixed
 
     def chain(self, random: np.random.Generator) -> Iterator[Parameters]:
-        products, rank = self.products.copy(), self.rank
+        products, rank, n_rows = self.products.copy(), self.rank, len(self.cells.starts) - 1
         weights = _WEIGHT_SPREAD * random.standard_normal((len(products), rank + self.n_predictors))
         centres, precisions = np.zeros(weights.shape[1]), np.ones(weights.shape[1])
         noise = np.ones(len(products))
         while True:
-            _draw_factors(self.cells, weights, noise, random.standard_normal((len(self.cells.design), rank)), products)
+            normals = random.standard_normal((n_rows, rank))
+            _draw_factors(self.cells, tuple(range(rank)), weights, noise, normals, products)
             _draw_weights(products, noise, centres, precisions, random.standard_normal(weights.shape), weights)
             _shift_together(products, noise, centres, weights, random)
             noise = self._draw_noise(products, weights, noise, random)
@@ -83,37 +100,53 @@ def _draw_prior(weights: Floats, precisions: Floats, random: np.random.Generator
 
 
 @kernel
-def _draw_factors(cells: _Cells, weights: Floats, noise: Floats, normals: Floats, products: Floats) -> None:
-    """Draw each row's factors, and renew their part of each column's cross-products."""
-    rank, n_predictors = normals.shape[1], cells.design.shape[1]
+def _draw_factors(
+    cells: _Cells, axes: tuple[int, ...], weights: Floats, noise: Floats, normals: Floats, products: Floats
+) -> None:
+    """Draw each row's factors, and renew their part of each column's cross-products.
+
+    `axes` numbers the factors. A tuple's length is known to the compiler, which so unrolls the short loops.
+    """
+    rank, n_predictors = len(axes), cells.designs.shape[1]
+    means, totals = np.zeros(len(cells.designs)), np.zeros((len(cells.designs), rank))
+    for kind, column in enumerate(cells.kind_columns):
+        for predictor in range(n_predictors):
+            means[kind] += cells.designs[kind, predictor] * weights[column, rank + predictor]
+
     precision, factors, trust = np.empty((rank, rank)), np.empty(rank), 1 / noise
     products[:, :rank] = 0
     for row in range(len(normals)):
+        first, end = cells.starts[row], cells.starts[row + 1]
         for one in range(rank):
-            factors[one] = 0
+            shift = 0.0
+            for cell in range(first, end):
+                column = cells.columns[cell]
+                shift += weights[column, one] * trust[column] * (cells.values[cell] - means[cells.kinds[cell]])
+            factors[one] = shift
             for other in range(one + 1):
-                precision[one, other] = one == other
-        for cell in range(cells.starts[row], cells.starts[row + 1]):
-            column, error = np.uint64(cells.columns[cell]), cells.values[cell]
-            for predictor in range(n_predictors):
-                error -= cells.design[row, predictor] * weights[column, rank + predictor]
-            for one in range(rank):
-                loading = weights[column, one] * trust[column]
-                factors[one] += loading * error
-                for other in range(one + 1):
-                    precision[one, other] += loading * weights[column, other]
+                total = 1.0 * (one == other)
+                for cell in range(first, end):
+                    column = cells.columns[cell]
+                    total += weights[column, one] * trust[column] * weights[column, other]
+                precision[one, other] = total
         _draw_normal(precision, factors, normals, row)
-        for cell in range(cells.starts[row], cells.starts[row + 1]):
-            column = np.uint64(cells.columns[cell])
-            for one in range(rank):
-                for other in range(rank):
-                    products[column, one, other] += factors[one] * factors[other]
-                for predictor in range(n_predictors):
-                    products[column, one, rank + predictor] += factors[one] * cells.design[row, predictor]
-                products[column, one, rank + n_predictors] += factors[one] * cells.values[cell]
+        for one in range(rank):
+            factor = factors[one]
+            for cell in range(first, end):
+                totals[cells.kinds[cell], one] += factor
+                products[cells.columns[cell], one, rank + n_predictors] += factor * cells.values[cell]
+            for other in range(one, rank):
+                product = factor * factors[other]
+                for cell in range(first, end):
+                    products[cells.columns[cell], one, other] += product
+
+    for kind, column in enumerate(cells.kind_columns):
+        for one in range(rank):
+            for predictor in range(n_predictors):
+                products[column, one, rank + predictor] += totals[kind, one] * cells.designs[kind, predictor]
     for own in products:
         for one in range(rank):
-            for other in range(rank, len(own)):
+            for other in range(one + 1, len(own)):
                 own[other, one] = own[one, other]
 
 

@@ -1,6 +1,7 @@
 """Numbers out of Arrow batches and back into them. Each key of a map counts as a column of its own."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from krimp_spark.arrays import Flags, Floats, Ints, starts_of
+from krimp_spark.texts import plain_columns
 
 
 class Field(NamedTuple):
@@ -62,18 +64,27 @@ def read_numbers(batch: pa.RecordBatch, fields: Sequence[Field]) -> Floats:
 
 
 def with_numbers(batch: pa.RecordBatch, fields: Sequence[Field], numbers: Floats, holes: Flags) -> pa.RecordBatch:
-    """The batch with `numbers` in its holes. Observed cells keep their very bits, and columns their types."""
+    return plain_columns(filler(batch, fields, holes)(numbers))
+
+
+def filler(batch: pa.RecordBatch, fields: Sequence[Field], holes: Flags) -> Callable[[Floats], pa.RecordBatch]:
+    """A function from numbers to the batch with them in its holes, and with its maps' keys dictionary-encoded.
+
+    Observed cells keep their very bits.
+    """
+    fillers = []
     for column, place, keys in by_column(fields):
-        if holes[:, place].any():
-            cells = batch[column]
-            if keys is None:
-                hole, number = holes[:, place.start], numbers[:, place.start]
-                cells = pc.if_else(hole, _as_type(np.where(hole, number, 0), cells.type), cells)
-            else:
-                cells = _with_entries(cells, keys, numbers[:, place], holes[:, place])
-            index = batch.schema.get_field_index(column)
-            batch = batch.set_column(index, batch.field(index), cells)
-    return batch
+        cells, own = batch[column], holes[:, place]
+        fill = partial(_with_cells, cells, own[:, 0]) if keys is None else _map_filler(cells, keys, own)
+        fillers.append((batch.schema.get_field_index(column), place, fill))
+
+    def filled(numbers: Floats) -> pa.RecordBatch:
+        columns = batch.columns
+        for index, place, fill in fillers:
+            columns[index] = fill(numbers[:, place])
+        return pa.record_batch(columns, batch.schema.names)
+
+    return filled
 
 
 def with_fractions(batch: pa.RecordBatch, columns: Sequence[str]) -> pa.RecordBatch:
@@ -85,7 +96,10 @@ def with_fractions(batch: pa.RecordBatch, columns: Sequence[str]) -> pa.RecordBa
 
 
 def hole_names(fields: Sequence[Field], holes: Flags, earlier: pa.Array | None = None) -> pa.Array:
-    """For each row, the `earlier` names and then the columns with a hole. After a map's come its holes' `name[key]`."""
+    """For each row, the `earlier` names and then the columns with a hole. After a map's come its holes' `name[key]`.
+
+    They are dictionary-encoded.
+    """
     names, flags = [], []
     for column, place, keys in by_column(fields):
         if keys is not None:
@@ -94,27 +108,44 @@ def hole_names(fields: Sequence[Field], holes: Flags, earlier: pa.Array | None =
         names += map(str, fields[place])
         flags.append(holes[:, place])
     named = np.column_stack(flags)
-    rows, places = np.divmod(np.flatnonzero(named), named.shape[1])
-    listed = pa.array(names).take(places)
-    if earlier is not None:
-        rows = np.append(np.repeat(np.arange(len(earlier)), earlier.value_lengths().fill_null(0)), rows)
-        listed = pa.concat_arrays([earlier.flatten(), listed]).take(np.argsort(rows, kind="stable"))
-    return pa.ListArray.from_arrays(starts_of(np.bincount(rows, minlength=len(holes))), listed)
+    if earlier is None:
+        earlier = pa.nulls(len(holes), pa.list_(pa.string()))
+    starts, order = _interleaved(np.array(earlier.value_lengths().fill_null(0)), named.sum(axis=1))
+    return pa.ListArray.from_arrays(starts, _texts_and_flagged(earlier.flatten(), pa.array(names), named).take(order))
 
 
-def _with_entries(cells: pa.Array, keys: pa.Array, numbers: Floats, holes: Flags) -> pa.Array:
+def _with_cells(cells: pa.Array, holes: Flags, numbers: Floats) -> pa.Array:
+    return pc.if_else(holes, _as_type(np.where(holes, numbers[:, 0], 0), cells.type), cells) if holes.any() else cells
+
+
+def _map_filler(cells: pa.Array, keys: pa.Array, holes: Flags) -> Callable[[Floats], pa.Array]:
+    """Each map's entries that stay, and then its holes'."""
     old_rows, old_keys, old_values = entries(cells)
     places = pc.index_in(old_keys, keys).fill_null(-1).to_numpy()
     stays = (places < 0) | ~holes[old_rows, places]
-    new_rows, new_places = np.nonzero(holes)
-    rows = np.append(old_rows[stays], new_rows)
-    order = np.argsort(rows, kind="stable")
-    key_places = np.append(len(keys) + np.flatnonzero(stays), new_places)[order]
-    values = pa.concat_arrays([old_values.filter(stays), _as_type(numbers[holes], old_values.type)])
-    starts = starts_of(np.bincount(rows, minlength=len(cells)))
-    return pa.MapArray.from_arrays(
-        starts, pa.concat_arrays([keys, old_keys]).take(key_places), values.take(order), cells.type
-    )
+    starts, order = _interleaved(np.bincount(old_rows[stays], minlength=len(cells)), holes.sum(axis=1))
+    all_keys, staying = _texts_and_flagged(old_keys.filter(stays), keys, holes).take(order), old_values.filter(stays)
+    is_null = pc.and_(cells.is_null(), pa.array(~holes.any(axis=1)))
+
+    def filled(numbers: Floats) -> pa.Array:
+        values = pa.concat_arrays([staying, _as_type(numbers[holes], staying.type)])
+        return pa.MapArray.from_arrays(starts, all_keys, values.take(order), mask=is_null)
+
+    return filled
+
+
+def _texts_and_flagged(texts: pa.Array, names: pa.Array, flags: Flags) -> pa.Array:
+    """The texts and then, row by row, the names that are flagged; dictionary-encoded."""
+    encoded = pa.concat_arrays([names, texts]).dictionary_encode()
+    codes, flagged = encoded.indices[len(names) :], np.broadcast_to(encoded.indices[: len(names)], flags.shape)[flags]
+    return pa.DictionaryArray.from_arrays(pa.concat_arrays([codes, pa.array(flagged)]), encoded.dictionary, safe=False)
+
+
+def _interleaved(first_lengths: Ints, second_lengths: Ints) -> tuple[Ints, Ints]:
+    """Of two runs of lists, one after the other: where each row starts, and the order that joins its two lists."""
+    lengths = np.column_stack([first_lengths, second_lengths])
+    sources, targets = starts_of(lengths.T.ravel())[:-1].reshape(2, -1).T.ravel(), starts_of(lengths.ravel())
+    return targets[::2].copy(), np.repeat(sources - targets[:-1], lengths.ravel()) + np.arange(targets[-1])
 
 
 def _as_type(numbers: Floats, kind: pa.DataType) -> pa.Array:

@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 from threadpoolctl import threadpool_limits
 
-from krimp_spark.arrays import Floats, Words
+from krimp_spark.arrays import Floats
 from krimp_spark.errors import InputError
-from krimp_spark.mcmc.chains import Plan, Posterior, Probes, converged, shards_of
+from krimp_spark.mcmc.chains import Plan, Posterior, Probes, converged
 from krimp_spark.mcmc.condensed import Condensed
 from krimp_spark.mcmc.donors import Donors
 from krimp_spark.mcmc.fields import read_numbers
@@ -21,11 +21,12 @@ from krimp_spark.partitions import LocalPartitions, Partitions
 from krimp_spark.progress import stage
 from krimp_spark.randomness import row_keys
 from krimp_spark.settings import Settings
+from krimp_spark.shards import sharded
 
 SAMPLE_ROWS = 20_000  # for choosing columns, transforms and donors
 LEAST_KEPT_DRAWS = 20  # so that a saved model can give more imputations than were first asked for
 SHARED_ROWS, SHARED_CELLS = 100_000, 5_000_000  # the driver's budget, once the rows are condensed
-_SHARD_ROWS, _LEAST_SHARDS = 20_000, 4
+_SHARD_ROWS, _MOST_SHARD_ROWS, _LEAST_SHARDS = 50_000, 200_000, 4
 _EVIDENCE_PER_TERM = 25  # in a shard; with less, the average of the shards' posteriors is biased
 
 
@@ -43,13 +44,12 @@ def fit(batches: Partitions[pa.RecordBatch], survey: Survey, settings: Settings)
         roles = assign_roles(survey, settings)
     layout, seed = roles.layout, settings.seed
     n_kept = max(settings.mcmc.imputations, LEAST_KEPT_DRAWS)
-    plan = Plan(Probes.of(*layout.encode(survey.sample)), roles.structure, n_kept, seed)
+    plan = Plan(Probes.of(*layout.encode(survey.sample)), layout, roles.structure, n_kept, seed)
     until_converged = partial(converged, fields=layout.fields, n_kept=n_kept, max_steps=settings.mcmc.max_steps)
 
     source = LocalPartitions([survey.sample]) if survey.is_whole else batches
-    blocks = source.map(lambda batch: (np.hstack(layout.encode(batch)), row_keys(batch, seed)))
     with stage("condense", "Condensing the rows"):
-        data = None if settings.mcmc.chains == "per-shard" else _condensed(blocks, plan, survey, layout)
+        data = None if settings.mcmc.chains == "per-shard" else _condensed(source, plan, survey)
     if data is None and settings.mcmc.chains == "shared":
         raise InputError("The rows have too many patterns of holes for shared chains. Use --chains per-shard.")
     n_shards = 0 if data else _count_shards(survey, roles)
@@ -57,7 +57,7 @@ def fit(batches: Partitions[pa.RecordBatch], survey: Survey, settings: Settings)
         if data:
             posterior = until_converged(plan.shared(data))
         else:
-            with shards_of(blocks, n_shards).cached() as shards:
+            with sharded(source, partial(row_keys, seed=seed), n_shards).cached() as shards:
                 # Shards mix alike, so a few can show how long all must run.
                 is_many = n_shards > 3 * _LEAST_SHARDS
                 steps = until_converged(plan.per_shard(shards, n_shards, _LEAST_SHARDS)).steps if is_many else 0
@@ -74,18 +74,12 @@ def predictions(parameters: Parameters, design: Floats, values: Floats, columns:
     return values[:, columns] - errors @ precision[:, columns] / precision.diagonal()[columns]
 
 
-def _condensed(
-    blocks: Partitions[tuple[Floats, Words]], plan: Plan, survey: Survey, layout: Layout
-) -> Condensed | None:
+def _condensed(batches: Partitions[pa.RecordBatch], plan: Plan, survey: Survey) -> Condensed | None:
     """None if they overrun the budget."""
+    layout = plan.layout
     budget = max(SAMPLE_ROWS, min(SHARED_ROWS, SHARED_CELLS // (layout.n_predictors + len(layout.fields))))
     if plan.structure.rank:
-        fits = survey.n_rows <= budget
-        return (
-            plan.structure.condensed(blocks.map(lambda block: block[0]).reduce(lambda *two: np.vstack(two)))
-            if fits
-            else None
-        )
+        return plan.condensed(pa.concat_batches(batches.gathered())) if survey.n_rows <= budget else None
 
     def within_budget(data: Condensed) -> Condensed | None:
         return data if data.size <= budget else None
@@ -93,15 +87,13 @@ def _condensed(
     def merge(one: Condensed | None, other: Condensed | None) -> Condensed | None:
         return one and other and within_budget(one.merge(other))
 
-    return blocks.map(lambda block: within_budget(Condensed.of(block[0]))).reduce(merge)
+    return batches.map(lambda batch: within_budget(Condensed.of(np.hstack(layout.encode(batch))))).reduce(merge)
 
 
 def _count_shards(survey: Survey, roles: Roles) -> int:
     """The count follows from the data alone, so that the cluster's size does not change the result."""
     affordable = int(roles.structure.evidence * survey.n_rows / (len(survey.keys) * _EVIDENCE_PER_TERM))
-    return max(
-        1, survey.n_rows // (10 * _SHARD_ROWS), min(affordable, max(_LEAST_SHARDS, survey.n_rows // _SHARD_ROWS))
-    )
+    return max(1, survey.n_rows // _MOST_SHARD_ROWS, min(affordable, max(_LEAST_SHARDS, survey.n_rows // _SHARD_ROWS)))
 
 
 def _donors(layout: Layout, parameters: Parameters, sample: pa.RecordBatch, seed: int) -> dict[int, Donors]:

@@ -46,7 +46,7 @@ class Structure(NamedTuple):
         if self.terms and not self.rank:
             return Augmentation(data, self.terms, prior_share).chain
         splits = [self.n_predictors, self.n_predictors + self.n_full]
-        design, first, rest = np.hsplit(data.in_canonical_order().rows, splits)
+        design, first, rest = np.hsplit(data.rows, splits)
         if not self.terms:
             return FactorModel(design, rest, self.rank).chain
         full = Augmentation(Condensed.of(np.hstack([design, first])), self.terms, prior_share)

@@ -5,6 +5,8 @@ squared errors in the expected counts of all itemsets, long ones counting for le
 listing: two rows have a part in common that depends only on how many items they share.
 """
 
+import math
+
 import numpy as np
 
 from krimp_spark.arrays import Floats, Ints, Words
@@ -15,6 +17,7 @@ _GROUP = 2048
 _SWEEPS = 4
 _REACH = 3.8  # the log of how much more two equal rows have in common than two disjoint ones
 _CARE = 0.04  # how much a choice's own log-likelihood counts
+_REDRESS = 0.6  # more overshoots
 _LEAST_DOUBT = 4  # expected cells off the commonest value; with fewer, swaps could gain nothing
 
 
@@ -28,8 +31,13 @@ def spread(chances: Floats, words: Words, offset: float) -> Ints:
     return chosen
 
 
-def balanced(chances: Floats, drawn: Ints, bitsets: Words, offset: float) -> Ints:
-    """Improve on `drawn`. `bitsets` has the rows' items so far, and `offset` is uniform in [0, 1)."""
+def balanced(chances: Floats, drawn: Ints, bitsets: Words, offset: float, n_shards: int = 1) -> Ints:
+    """Improve on `drawn`. `bitsets` has the rows' items so far, and `offset` is uniform in [0, 1).
+
+    Swaps lean to the likely values. One shard's noise hides that, but over many shards noise cancels and the lean
+    does not, so there it is redressed. Smaller groups then do as well.
+    """
+    cancelled = 1 - n_shards**-0.5
     totals = np.cumsum(chances.sum(axis=0))
     quotas = np.diff(np.floor(totals * (len(chances) / totals[-1]) + offset).clip(max=len(chances)), prepend=0)
     chosen = drawn.copy()
@@ -38,11 +46,11 @@ def balanced(chances: Floats, drawn: Ints, bitsets: Words, offset: float) -> Int
 
     length = max(float(np.bitwise_count(bitsets).sum(axis=1).mean()), 2)
     in_common = np.exp(_REACH * (np.minimum(np.arange(64 * bitsets.shape[1] + 1) / length, 1.5) - 1)).astype(np.float32)
-    for group in np.array_split(np.arange(len(chosen)), -(-len(chosen) // _GROUP)):
+    for group in np.array_split(np.arange(len(chosen)), math.ceil(len(chosen) * (1 + cancelled) / _GROUP)):
         if len(group) - np.bincount(chosen[group]).max() >= _LEAST_DOUBT:
             own = chosen[group]
             likeness = _likeness(np.ascontiguousarray(bitsets[group].T), in_common)
-            _swap(likeness, np.ascontiguousarray(chances[group].T, np.float32), own, _SWEEPS, _CARE)
+            _swap(likeness, np.ascontiguousarray(chances[group].T, np.float32), own, _CARE, _REDRESS * cancelled)
             chosen[group] = own
     return chosen
 
@@ -79,17 +87,27 @@ def _likeness(words: Words, in_common: Singles) -> Singles:
 
 
 @vector_kernel
-def _swap(likeness: Singles, chances: Singles, chosen: Ints, sweeps: int, care: float) -> None:
-    """`strain[value, row]` is half the rate at which the objective grows with giving that value to that row."""
+def _swap(likeness: Singles, chances: Singles, chosen: Ints, care: float, redress: float) -> None:
+    """`strain[value, row]` is half the rate at which the objective grows with giving that value to that row.
+
+    Between sweeps, `prices` rise with the errors that the other rows have left, as Lagrange multipliers do.
+    """
     n_values, n_rows = chances.shape
-    strain = -np.float32(care) * np.log(chances + np.float32(1e-12))
+    prices = -np.float32(care) * np.log(chances + np.float32(1e-12))
+    strain = prices.copy()
     for row in range(n_rows):
         for value in range(n_values):
             error = np.float32(chosen[row] == value) - chances[value, row]
             if abs(error) > 1e-4:
                 _add(strain, value, error, likeness, row)
     own = np.diag(likeness).copy()
-    for _ in range(sweeps):
+    for sweep in range(_SWEEPS):
+        for value in range(n_values if sweep else 0):
+            for row in range(n_rows):
+                own_error = own[row] * (np.float32(chosen[row] == value) - chances[value, row])
+                rise = np.float32(redress) * (strain[value, row] - prices[value, row] - own_error)
+                prices[value, row] += rise
+                strain[value, row] += rise
         for row in range(n_rows):
             value, best, partner = chosen[row], np.float32(-1e-4), -1
             if chances[value, row] > 0.9:

@@ -36,6 +36,7 @@ class Chooser(NamedTuple):
     kinds: HoleKinds
     choice: str
     stream: int
+    n_shards: int = 1  # that the table is dealt into, for `balanced`
 
     def fills(self, rows: Rows) -> Itemsets:
         """For each row, the items that its holes get."""
@@ -79,7 +80,9 @@ class Chooser(NamedTuple):
         if self.choice == "balanced" and kind == _ABSENT:
             return spread(chances[:, 1], bitsets[lacking, 0], luck[0])
         drawn = (np.cumsum(chances[:, :-1], axis=1) <= luck[:, None]).sum(axis=1)
-        return drawn if self.choice == "draw" else balanced(chances, drawn, bitsets[lacking], luck.sum() % 1)
+        if self.choice == "draw":
+            return drawn
+        return balanced(chances, drawn, bitsets[lacking], luck.sum() % 1, self.n_shards)
 
 
 def _bitsets(observed: Itemsets, n_items: int) -> Words:

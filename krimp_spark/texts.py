@@ -1,11 +1,12 @@
 """Dictionary-encoded texts. Whatever is worked out for a text is worked out once, and then spread over its lines."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 Key = TypeVar("Key")
@@ -30,6 +31,44 @@ def compacted(texts: pa.Array) -> pa.Array:
     """Without the entries that no line uses."""
     codes = texts.indices.dictionary_encode()
     return with_labels(codes, texts.dictionary.take(codes.dictionary))
+
+
+def compacted_columns(batch: pa.RecordBatch) -> pa.RecordBatch:
+    return _with_texts(batch, compacted)
+
+
+def encoded_columns(batch: pa.RecordBatch) -> pa.RecordBatch:
+    columns = [cells.dictionary_encode() if pa.types.is_string(cells.type) else cells for cells in batch.columns]
+    return pa.record_batch(columns, batch.schema.names)
+
+
+def plain_columns(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Texts are decoded within lists, and as the keys of maps, too."""
+    return pa.record_batch([_plain(cells) for cells in batch.columns], batch.schema.names)
+
+
+def _plain(cells: pa.Array) -> pa.Array:
+    kind = cells.type
+    if pa.types.is_map(kind) and pa.types.is_dictionary(kind.key_type):
+        return cells.cast(pa.map_(pa.string(), kind.item_type))
+    if pa.types.is_list(kind) and pa.types.is_dictionary(kind.value_type):
+        return cells.cast(pa.list_(pa.string()))
+    return cells.dictionary_decode() if pa.types.is_dictionary(kind) else cells
+
+
+def in_order(rows: pa.RecordBatch, names: Sequence[str]) -> pa.RecordBatch:
+    """As Spark sorts. Only encoded texts may be null, and those come first. All texts come out plain."""
+
+    def ranks(texts: pa.Array) -> pa.Array:
+        return pc.rank(texts.dictionary, tiebreaker="dense").take(texts.indices).fill_null(0)
+
+    keys = _with_texts(rows.select(names), ranks)
+    return plain_columns(rows.take(pc.sort_indices(keys, [(name, "ascending") for name in names])))
+
+
+def _with_texts(batch: pa.RecordBatch, change: Callable[[pa.Array], pa.Array]) -> pa.RecordBatch:
+    columns = [change(cells) if pa.types.is_dictionary(cells.type) else cells for cells in batch.columns]
+    return pa.record_batch(columns, batch.schema.names)
 
 
 def counted(texts: pa.Array) -> Counter[str]:
