@@ -57,7 +57,7 @@ def _plain(cells: pa.Array) -> pa.Array:
 
 
 def in_order(rows: pa.RecordBatch, names: Sequence[str]) -> pa.RecordBatch:
-    """As Spark sorts. Only encoded texts may be null, and those come first. All texts come out plain."""
+    """Only encoded texts may be null, and those come first. All texts come out plain."""
 
     def ranks(texts: pa.Array) -> pa.Array:
         return pc.rank(texts.dictionary, tiebreaker="dense").take(texts.indices).fill_null(0)

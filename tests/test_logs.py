@@ -189,7 +189,7 @@ def test_a_visitor_key_outranks_the_address_where_a_line_has_it(key, field, valu
     logged = [(1, None), (1, "jo"), (1, "al"), (1, None), (2, "jo"), (3, None)]
     lines = [f'1.1.1.{host} 1714557600 / "{value.format(own) if own else "-"}"' for host, own in logged]
     views = sifted(*lines, format=f'$remote_addr $msec $uri "{field}"', visitor=key).views
-    found = pa.Table.from_batches(with_own_keys([views[:1], views[1:]], 60))["visitor"].combine_chunks()
+    found = with_own_keys(views, 60)["visitor"]
     assert found.dictionary_encode().indices.tolist() == [0, 0, 1, 2, 0, 3]
 
 
@@ -201,19 +201,19 @@ def test_hosts_but_the_main_one_are_part_of_the_page():
     assert Site([], "").referrers(views).tolist()[:2] == ["www.blog.example", "internal"]
 
 
-def summarised(views, rules, batch_size=1000, kinds=None):
+def summarised(views, rules, kinds=None):
     visitors, times, pages = zip(*views, strict=True)
     columns = {"visitor": visitors, "time": [1000 * time for time in times], "kind": kinds or [VIEW] * len(views)}
     texts = {"page": pages, "traits": ["a\tb\tc"] * len(views), "referrer": pages}
-    batches = pa.table(columns | texts).to_batches(batch_size)
-    return [session for batch in sessions_of(batches, rules) for session in batch.to_pylist()]
+    return [
+        session for batch in sessions_of([pa.record_batch(columns | texts)], rules) for session in batch.to_pylist()
+    ]
 
 
-@pytest.mark.parametrize("batch_size", [1, 7, 1000])
-def test_sessions_match_the_naive_ones_wherever_batches_end(batch_size):
+def test_sessions_match_the_naive_ones():
     chance = random.Random(2)
     views = sorted((chance.choice([1, 1, 1, 2, 3]), chance.randrange(3000), chance.choice("abcd")) for _ in range(600))
-    found = summarised(views, SessionRules(20, 100, 1000, (), Span(0, 3000), ALWAYS), batch_size)
+    found = summarised(views, SessionRules(20, 100, 1000, (), Span(0, 3000), ALWAYS))
     found = [session | {name: session[name].timestamp() for name in ("start", "end")} for session in found]
     names = "start", "end", "page_views", "entry_page", "exit_page"
     expected = list(naive.sessions(views, 20, 100))
@@ -253,11 +253,10 @@ def test_a_session_is_too_fast_by_its_busiest_five_minutes():
     assert [session["fate"] for session in found] == [None, TOO_FAST, None]
 
 
-@pytest.mark.parametrize("batch_size", [1, 1000])
-def test_clues_are_counted_for_a_session_but_do_not_prolong_it(batch_size):
+def test_clues_are_counted_for_a_session_but_do_not_prolong_it():
     rows = [(1, 0, ROBOTS_TXT), (1, 50, VIEW), (1, 51, ASSET), (1, 140, ASSET), (1, 200, VIEW), (2, 200, ASSET)]
     rules, kinds = SessionRules(100, 10**6, 9, (), ALWAYS, ALWAYS), [kind for *_, kind in rows]
-    found = summarised([(visitor, time, "/") for visitor, time, _ in rows], rules, batch_size, kinds)
+    found = summarised([(visitor, time, "/") for visitor, time, _ in rows], rules, kinds)
     assert [(each["start"].timestamp(), each["assets"], each["robots_txt"]) for each in found] == [
         (50, 1, 1),
         (200, 1, 0),

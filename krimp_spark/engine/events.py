@@ -32,7 +32,7 @@ def event_lines(events: DataFrame, name: str, settings: LogSettings) -> tuple[Da
         referrer = columns[v.REFERRER]
         columns[v.REFERRER] = F.when(columns[v.AGENT].isNotNull() & referrer.isNull(), "-").otherwise(referrer)
     fields = F.struct(*(column.alias(EVENT_KEYS.by_role[role][0]) for role, column in columns.items()))
-    return events.select(F.to_json(fields, {"ignoreNullFields": "true"}).cast("binary").alias("line")), logged
+    return events.select(F.to_json(fields, {"ignoreNullFields": "true"}).alias("line")), logged
 
 
 def _by_role(events: DataFrame, name: str, settings: LogSettings) -> dict[int, Column]:

@@ -119,7 +119,7 @@ def why_unreadable(file: Location) -> str | None:
 
 def _runs(batches: Batches) -> Iterator[tuple[Split, pa.Array]]:
     for batch in filter(len, batches):
-        files, splits = batch["file"], batch["split"].to_numpy()
+        files, splits, lines = batch["file"], batch["split"].to_numpy(), batch["line"].cast(pa.large_binary())
         changes = np.array(pc.not_equal(files[1:], files[:-1]), bool) | (splits[1:] != splits[:-1])
         for first, end in pairwise([0, *(np.flatnonzero(changes) + 1).tolist(), len(batch)]):
-            yield (files[first].as_py(), int(splits[first])), batch["line"][first:end]
+            yield (files[first].as_py(), int(splits[first])), lines[first:end]

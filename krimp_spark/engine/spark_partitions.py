@@ -2,7 +2,7 @@
 
 import math
 import pickle
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import reduce
@@ -16,11 +16,9 @@ from pyspark.sql.types import StructType
 
 from krimp_spark.engine.cluster import n_cores, n_partitions
 from krimp_spark.partitions import Block, Partitions, Result
-from krimp_spark.texts import plain_columns
 
 Batches = Iterable[pa.RecordBatch]
 
-_PARTITION_ROWS = 2_000_000
 _TASKS_PER_CORE, _GROUPS_PER_TASK = 4, 16
 _FAN_IN = 8  # the most results that a task, or the driver, is given to merge
 
@@ -89,14 +87,6 @@ class SparkPartitions(Partitions[Block]):
 
     def release(self) -> None:
         self.source.unpersist()
-
-    def sorted_by(
-        self: "SparkPartitions[pa.RecordBatch]", names: Sequence[str], schema: StructType, n_rows: int
-    ) -> "SparkPartitions[pa.RecordBatch]":
-        """Rows with the same first key meet in one partition, and its batches come in order."""
-        count = max(n_cores(self.source.sparkSession), n_rows // _PARTITION_ROWS)
-        rows = self.map(plain_columns).to_frame(schema)
-        return SparkPartitions.of(rows.repartition(count, names[0]).sortWithinPartitions(*names))
 
     def to_frame(self: "SparkPartitions[pa.RecordBatch]", schema: StructType | str) -> DataFrame:
         """Columns are bound by position."""

@@ -11,11 +11,14 @@ _OPTIONS = {"mapreduce.input.linerecordreader.line.maxlength": str(2**26), "igno
 
 
 def text_lines(spark: SparkSession, paths: list[str]) -> DataFrame:
-    """Each line as bytes, with its file and the offset of its split. Of a line that is too long, only the end."""
+    """Each line with its file and the offset of its split. Of a line that is too long, only the end.
+
+    A line is typed as text, since a cast would copy it, but it holds any bytes.
+    """
     lines = spark.read.options(**_OPTIONS).text(paths, recursiveFileLookup=True)
-    line, most = F.col("value").cast("binary"), LONGEST_KEPT
+    end = F.substring(F.col("value").cast("binary"), -LONGEST_KEPT, LONGEST_KEPT).cast("string")
     return lines.select(
         F.col("_metadata.file_path").alias("file"),
         F.col("_metadata.file_block_start").alias("split"),
-        F.when(F.length(line) > most, F.substring(line, -most, most)).otherwise(line).alias("line"),
+        F.when(F.octet_length("value") > LONGEST_KEPT, end).otherwise(F.col("value")).alias("line"),
     )

@@ -8,18 +8,11 @@ from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any, NoReturn
 
-import numpy as np
-import pyarrow as pa
-from pyspark.sql.types import StructType
 from threadpoolctl import threadpool_limits
 
 from krimp_spark.engine.spark_partitions import SparkPartitions
 from krimp_spark.engine.spills import Shelf, Spill
 from krimp_spark.partitions import Block, Partitions, Result
-from krimp_spark.shards import enlarged, sharded
-from krimp_spark.texts import in_order
-
-_GROUP_ROWS = 250_000
 
 
 def no_spark() -> NoReturn:
@@ -93,15 +86,6 @@ class ThreadPartitions(Partitions[Block]):
 
     def release(self) -> None:
         """A spill goes with the last reference to it."""
-
-    def sorted_by(
-        self: "ThreadPartitions[pa.RecordBatch]", names: Sequence[str], schema: StructType, n_rows: int
-    ) -> "ThreadPartitions[pa.RecordBatch]":
-        """Rows with the same first key, which is a hash, meet in one batch. Nulls come first."""
-        n_groups = self.n_threads * -(-n_rows // (self.n_threads * _GROUP_ROWS)) or 1
-        groups = sharded(self.stream(enlarged), lambda rows: rows[names[0]].to_numpy().view(np.uint64) >> 8, n_groups)
-        assert isinstance(groups, ThreadPartitions)
-        return groups.map(lambda group: in_order(group[1], names))
 
     def to_spark(self) -> SparkPartitions[Block]:
         return self.on_spark().stream(self.read)

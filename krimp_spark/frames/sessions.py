@@ -1,6 +1,8 @@
 """Parsed logs to sessions."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple, cast
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +21,8 @@ from krimp_spark.logs.sessions import ORDER, SessionRules, sessions_of, with_own
 from krimp_spark.logs.views import VIEW
 from krimp_spark.progress import stage
 from krimp_spark.settings import Gap, Settings
-from krimp_spark.texts import encoded_columns, per_line
+from krimp_spark.shards import enlarged, sharded
+from krimp_spark.texts import encoded_columns, in_order, per_line
 
 
 def _fields(kind: T.DataType, names: str) -> list[T.StructField]:
@@ -27,12 +30,6 @@ def _fields(kind: T.DataType, names: str) -> list[T.StructField]:
 
 
 _LONG, _TEXT, _FLAG = T.LongType(), T.StringType(), T.BooleanType()
-_VIEWS = [
-    *_fields(_LONG, "visitor time"),
-    *_fields(T.ByteType(), "kind"),
-    *_fields(_TEXT, "traits page referrer"),
-    *_fields(_FLAG, "is_internal"),
-]
 _PUBLISHED = [
     *_fields(T.TimestampType(), "start end"),
     *_fields(_LONG, "page_views"),
@@ -42,12 +39,7 @@ _PUBLISHED = [
     *_fields(_TEXT, "device browser os referrer"),
     *_fields(_FLAG, "censored"),
 ]
-_PRIVATE = [
-    *_fields(_TEXT, "fate"),
-    *_fields(_FLAG, "was_cut"),
-    *_fields(_LONG, "assets robots_txt digest details"),
-    *_fields(_FLAG, "is_filtered"),
-]
+_GROUP_VIEWS, _LEAST_GROUPS = 250_000, 4
 
 
 class Sessionised(NamedTuple):
@@ -70,13 +62,10 @@ def sessionise(parsed: Parsed, settings: Settings) -> Sessionised:
     with stage("sessions", "Building sessions"):
         views: Source = parsed.pieces.map(lambda piece: _rows(piece, site))
         if logs.has_own_keys:
-            schema = T.StructType(_VIEWS + _fields(_LONG, "own_key"))
-            views = views.sorted_by(("visitor", "time", "own_key"), schema, tally.kept)
-            views = views.stream(lambda batches: map(encoded_columns, with_own_keys(batches, rules.idle)))
-        views = views.sorted_by(ORDER, T.StructType(_VIEWS), tally.kept)
-        sessions = views.stream(lambda batches: sessions_of(batches, rules)).map(ids.with_digests)
-        in_order = sessions.sorted_by(ids.ORDER, T.StructType(_PUBLISHED + _PRIVATE), tally.kept)
-        everything = in_order.stream(ids.with_ids).persisted()
+            by_address = _sorted(views, ("visitor", "time", "own_key"), tally.kept)
+            views = by_address.map(lambda rows: encoded_columns(with_own_keys(rows, rules.idle)))
+        sessions = _sorted(views, ORDER, tally.kept).stream(partial(sessions_of, rules=rules))
+        everything = _sorted(sessions.map(ids.with_digests), ids.ORDER, tally.kept).map(ids.with_ids).persisted()
     if not parsed.is_mixed:
         return Sessionised(everything, site, "too few lines have an agent to learn from")
     try:
@@ -101,6 +90,13 @@ def undeclared_outages(parsed: Parsed, site: hosts.Site, declared: tuple[Gap, ..
         return pa.record_batch({"time": rows["time"], "page": site.pages(rows)}).filter(rows["kind"].to_numpy() == VIEW)
 
     return outages(parsed.pieces.map(views), declared)
+
+
+def _sorted(batches: Source, names: Sequence[str], n_views: int) -> Source:
+    """Rows with the same first key, which is a hash, meet in one batch."""
+    n_groups = _LEAST_GROUPS * (1 + n_views // (_LEAST_GROUPS * _GROUP_VIEWS))
+    groups = sharded(batches.stream(enlarged), lambda rows: rows[names[0]].to_numpy().view(np.uint64) >> 8, n_groups)
+    return cast(Source, groups.map(lambda group: in_order(group[1], names)))
 
 
 def _rows(piece: Piece, site: hosts.Site) -> pa.RecordBatch:

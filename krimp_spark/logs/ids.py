@@ -1,7 +1,5 @@
 """A session's id: a hash of what it did, and its rank among the sessions that did the same."""
 
-from collections.abc import Iterable, Iterator
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -28,18 +26,14 @@ def with_digests(sessions: pa.RecordBatch) -> pa.RecordBatch:
     return sessions.append_column("is_filtered", sessions["fate"].is_valid())
 
 
-def with_ids(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    last_digest, n_alike = None, 0
-    for batch in filter(len, batches):
-        digests = batch["digest"].to_numpy()
-        ranks = np.arange(1, len(batch) + 1)
-        ranks -= np.maximum.accumulate(np.where(np.append(True, digests[1:] != digests[:-1]), ranks - 1, 0))
-        ranks += n_alike * (digests == last_digest)
-        last_digest, n_alike = digests[-1], ranks[-1]
-        nibbles = _HEX[(digests[:, None] >> np.arange(60, -1, -4)) & 15]
-        names = pa.array(nibbles.view("S16").ravel()).cast(pa.string())
-        ids = pc.binary_join_element_wise(names, pa.array(ranks).cast(pa.string()), "-")
-        yield batch.drop_columns(list(ORDER)).add_column(0, "session_id", ids)
+def with_ids(sessions: pa.RecordBatch) -> pa.RecordBatch:
+    """They are in ORDER, and no other batch has one of their digests."""
+    digests, places = sessions["digest"].to_numpy(), np.arange(len(sessions))
+    ranks = 1 + places - np.maximum.accumulate(places * np.append(True, digests[1:] != digests[:-1]))
+    nibbles = _HEX[(digests[:, None] >> np.arange(60, -1, -4)) & 15]
+    names = pa.array(nibbles.view("S16").ravel()).cast(pa.string())
+    ids = pc.binary_join_element_wise(names, pa.array(ranks).cast(pa.string()), "-")
+    return sessions.drop_columns(list(ORDER)).add_column(0, "session_id", ids)
 
 
 def _hashes(cells: pa.Array) -> Words:

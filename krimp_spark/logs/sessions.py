@@ -43,35 +43,19 @@ def is_sessions(columns: Sequence[str]) -> bool:
 
 
 def sessions_of(batches: Iterable[pa.RecordBatch], rules: SessionRules) -> Iterator[pa.RecordBatch]:
-    """The views must be in ORDER."""
-    for rows in _whole_activities(batches, rules.idle):
-        yield from _summarised(rows, rules)
+    """Each batch has all rows of its visitors, in ORDER. A session that is to be filtered has the reason as `fate`."""
+    return (_summarised(rows, rules) for rows in batches if pc.min(rows["kind"]).as_py() <= ROBOTS_VIEW)
 
 
-def with_own_keys(batches: Iterable[pa.RecordBatch], idle: int) -> Iterator[pa.RecordBatch]:
+def with_own_keys(rows: pa.RecordBatch, idle: int) -> pa.RecordBatch:
     """Views by address and time, given their own keys as visitors.
 
     A first view has no cookie yet, so one without a key takes the next that its address shows within the idle time.
     """
-    for rows in _whole_activities(batches, idle):
-        visitors, keys, times = rows["visitor"].to_numpy(), rows["own_key"].to_numpy(), _seconds(rows)
-        keyed = np.minimum.accumulate(np.where(keys != 0, np.arange(len(rows)), len(rows) - 1)[::-1])[::-1]
-        takes = (keys[keyed] != 0) & (visitors[keyed] == visitors) & (times[keyed] - times <= idle)
-        yield rows.drop_columns("own_key").set_column(0, "visitor", pa.array(np.where(takes, keys[keyed], visitors)))
-
-
-def _whole_activities(batches: Iterable[pa.RecordBatch], idle: int) -> Iterator[pa.RecordBatch]:
-    """Activity may straddle batches, so each batch's last stretch of it waits for the next."""
-    waiting: list[pa.RecordBatch] = []
-    for batch in filter(len, batches):
-        follows = pa.concat_batches([waiting[-1][-1:] if waiting else batch[:1], batch[:1]])
-        breaks = np.flatnonzero(np.append(_starts_activity(follows, idle)[1], _starts_activity(batch, idle)[1:]))
-        if len(breaks):
-            yield pa.concat_batches([*waiting, batch[: breaks[-1]]])
-            waiting, batch = [], batch[breaks[-1] :]
-        waiting.append(batch)
-    if waiting:
-        yield pa.concat_batches(waiting)
+    visitors, keys, times = rows["visitor"].to_numpy(), rows["own_key"].to_numpy(), _seconds(rows)
+    keyed = np.minimum.accumulate(np.where(keys != 0, np.arange(len(rows)), len(rows) - 1)[::-1])[::-1]
+    takes = (keys[keyed] != 0) & (visitors[keyed] == visitors) & (times[keyed] - times <= idle)
+    return rows.drop_columns("own_key").set_column(0, "visitor", pa.array(np.where(takes, keys[keyed], visitors)))
 
 
 def _seconds(views: pa.RecordBatch) -> Ints:
@@ -99,12 +83,9 @@ def _bounds(starts: Flags) -> tuple[Ints, Ints]:
     return firsts, np.append(firsts[1:], len(starts)) - 1
 
 
-def _summarised(rows: pa.RecordBatch, rules: SessionRules) -> Iterator[pa.RecordBatch]:
-    """Every session is given. One that is to be filtered has the reason as its `fate`."""
+def _summarised(rows: pa.RecordBatch, rules: SessionRules) -> pa.RecordBatch:
     is_view = rows["kind"].to_numpy() <= ROBOTS_VIEW
     views = rows if is_view.all() else rows.filter(is_view)
-    if not len(views):
-        return
     starts, too_long = _starts_session(views, rules)
     (firsts, lasts), sessions, times = _bounds(starts), np.cumsum(starts) - 1, _seconds(views)
     pages, dwell = _pages_and_dwell(views["page"], times, sessions, lasts)
@@ -117,7 +98,7 @@ def _summarised(rows: pa.RecordBatch, rules: SessionRules) -> Iterator[pa.Record
         np.where(views["traits"].is_valid(), np.arange(len(views)), lasts[sessions]), firsts
     )
     traits = pc.split_pattern(views["traits"].take(first_with_agent), SEPARATOR)
-    yield pa.record_batch(
+    return pa.record_batch(
         {
             "start": pa.array(times[firsts] * 10**6, _TIME),
             "end": pa.array(times[lasts] * 10**6, _TIME),
