@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+import fim
 import generated
 import harness
 import krimp
@@ -119,10 +120,11 @@ class Bench:
             "`impute`, 1M rows of 17 columns", "impute", generated.write_table(self.scratch / "table", 10**6), peer=peer
         )
         ours = pd.read_parquet(self.output / "data").sort_values("row_id")[truth.columns]
-        errors = (
-            f"{name} {support_error(truth, filled):.5f}%" for name, filled in (("ours", ours), ("miceforest", theirs))
-        )
-        row("Support error of its items and pairs", *[""] * 5, ", ".join(errors))
+        for name, filled in (("ours", ours), ("miceforest's", theirs)):
+            right = (filled == truth).to_numpy()[holes.isna()].mean()
+            pairs, closed = support_errors(truth, filled)
+            scores = f"{right:.1%} right; support error {pairs:.4f} on pairs, {closed:.4f} on closed sets"
+            row(f"The filled table, {name}", *[""] * 5, scores)
 
     def mcmc(self) -> None:
         for n_rows in (4_000, 10**6, 10**7):
@@ -154,10 +156,19 @@ class Bench:
         self.command("`run`, 50M lines", "run", generated.write_log(self.scratch / "50M", 50_000_000))
 
 
-def support_error(truth: pd.DataFrame, filled: pd.DataFrame) -> float:
-    """The mean over all items and pairs of items, in percent of the rows."""
-    counts = [own.T @ own for own in (pd.get_dummies(each).to_numpy(np.float32) for each in (truth, filled))]
-    return 100 * np.abs(counts[0] - counts[1])[np.triu(counts[0]) > 0].mean() / len(truth)
+def support_errors(truth: pd.DataFrame, filled: pd.DataFrame) -> list[float]:
+    """In percent of the rows: the mean over all items and pairs, and over a sample's closed sets at 1%."""
+    true_items, items = (pd.get_dummies(each).to_numpy().T for each in (truth, filled))
+    sample = [np.flatnonzero(own).tolist() for own in true_items.T[:30_000]]
+    closed = sorted(sorted(itemset) for itemset, _ in fim.fpgrowth(sample, target="c", supp=1))
+    pairs = [list(pair) for pair in np.argwhere(np.triu(true_items[:, :30_000] @ true_items.T[:30_000]))]
+    bitsets = [np.packbits(np.ascontiguousarray(own), axis=1) for own in (true_items, items)]
+
+    def error(itemset: list[int]) -> float:
+        true, found = (int(np.bitwise_count(np.bitwise_and.reduce(own[itemset])).sum()) for own in bitsets)
+        return 100 * abs(found - true) / len(truth)
+
+    return [np.mean(list(map(error, itemsets))) for itemsets in (pairs, closed[:: 1 + len(closed) // 20_000])]
 
 
 PARTS = "start_up", "sessionise", "impute", "mcmc", "others", "growth"
