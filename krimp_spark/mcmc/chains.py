@@ -14,7 +14,7 @@ from krimp_spark.mcmc.condensed import Condensed
 from krimp_spark.mcmc.diagnostics import diagnose
 from krimp_spark.mcmc.fields import Field
 from krimp_spark.mcmc.layout import Layout
-from krimp_spark.mcmc.normal import Parameters, Patterns, completed
+from krimp_spark.mcmc.normal import Parameters, Patterns, completed, hole_spreads
 from krimp_spark.mcmc.structure import Chain, Structure
 from krimp_spark.partitions import Partitions
 from krimp_spark.progress import log
@@ -26,7 +26,7 @@ _PROBES, _TRACES = 3, 4
 
 
 class Probes(NamedTuple):
-    """A few holes in each column. Convergence is judged on what is predicted for them, and on each column's noise."""
+    """A few holes in each column. Convergence is judged on what is predicted for them, and on how surely."""
 
     patterns: Patterns
     design: Floats
@@ -45,7 +45,9 @@ class Probes(NamedTuple):
     def measure(self, parameters: Parameters) -> Floats:
         """Quantity `i` concerns column `i % width`."""
         predicted = completed(parameters, self.patterns, self.design, self.values)
-        return np.append(predicted[np.arange(len(predicted)), self.columns], 1 / parameters.precision.diagonal())
+        variances = hole_spreads(parameters, self.patterns)[self.patterns.of_row[: predicted.shape[1]]].diagonal() ** 2
+        least = 1 / parameters.precision.diagonal()  # rounding takes a collinear column below it
+        return np.append(predicted[np.arange(len(predicted)), self.columns], np.maximum(variances, least))
 
 
 class Round(NamedTuple):
@@ -149,11 +151,11 @@ def converged(
                 f"{RHAT} and {needed:.0f} are needed. The data say too little about it. Raise mcmc.max_steps, "
                 "or leave it out by table.ignore or, for a map's key, by mcmc.max_keys."
             )
-        spacing = min(widest, int(spacing * np.clip(2 * needed / sizes.min(), 2, 8)))
+        spacing = min(widest, int(spacing * np.clip(2 * needed / sizes.min(), 2, 4)))
 
 
 def _title(quantity: int, fields: list[Field]) -> str:
     probe, column = divmod(quantity, len(fields))
     return (
-        f"{fields[column]}: {f'the prediction for hole {probe + 1}' if probe < _PROBES else 'the unexplained variance'}"
+        f"{fields[column]}: {f'the prediction for hole {probe + 1}' if probe < _PROBES else 'the variance of hole 1'}"
     )
