@@ -12,7 +12,7 @@ import generated
 import numpy as np
 from harness import header, krimp_spark, row
 
-SIZES, PROJECTED = (2_000_000, 8_000_000), (10**9, 10**11)
+SIZES, PROJECTED = (2_000_000, 6_000_000), (10**9, 10**11)
 COMMANDS = "sessionise", "impute", "mcmc"
 EXECUTOR_CORES, HOURS = 4, 1
 LINES_PER_SHARD, FAN_OUT = 800_000, 256

@@ -285,7 +285,7 @@ def test_only_a_finished_run_replaces_a_result_and_only_our_own(cli, baskets, ho
 def test_a_table_beyond_the_drivers_memory_gives_the_same_rows(cli, holes, monkeypatch, driver_values):
     expected = cli.succeeds("impute", holes, output="in-memory")
     monkeypatch.setattr("krimp_spark.engine.local_parquet._MEMORY_BYTES", 0)
-    monkeypatch.setattr("krimp_spark.engine.local_parquet._BATCH_ROWS", 100)
+    monkeypatch.setattr("krimp_spark.engine.local_parquet.BATCH_ROWS", 100)
     monkeypatch.setattr("krimp_spark.frames.profiles._DRIVER_VALUES", driver_values)
     spilled = cli.succeeds("impute", holes)
     assert_df_equality(*(each.read("data").orderBy("row_id") for each in (spilled, expected)))

@@ -70,7 +70,8 @@ def _glance(file: Location, settings: LogSettings) -> _Glance:
 def _skimmed(glances: dict[Location, _Glance], settings: LogSettings) -> dict[Location, _Glance]:
     """Only unpacking shows where a compressed file ends. The JVM does that, and hands over one line in thousands."""
     spark = next(iter(glances)).spark
-    lines = text_lines(spark, [file.for_reader for file in glances]).withColumn("at", F.monotonically_increasing_id())
+    columns = {"line": F.col("line").cast("binary"), "at": F.monotonically_increasing_id()}
+    lines = text_lines(spark, [file.for_reader for file in glances]).withColumns(columns)
     blocks = lines.where(F.length("line") > 0).groupBy("file", "split", F.floor(F.col("at") / _SKIMMED_LINES))
     samples = defaultdict[str, list[bytes]](list)
     for row in sorted(blocks.agg(F.min_by("line", "at"), F.max_by("line", "at")).collect(), key=lambda row: row[:3]):
