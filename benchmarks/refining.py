@@ -15,7 +15,10 @@ if __name__ == "__main__":
     for name in SUPPORTS:
         table = pd.read_csv(data / f"tables/{name}.csv", dtype=str, keep_default_na=False)
         for refine in (False, True):
-            settings = {"krimp": {"refine": refine}, "evaluate": {"repeats": 1, "rows": 5000}}
+            settings = {
+                "krimp": {"refine": refine, "candidate_budget": 20_000},
+                "evaluate": {"repeats": 1, "rows": 2000},
+            }
             scores.append(krimp_spark.evaluate(table, METHODS, settings=settings).assign(refine=refine))
     header("Method", "Refined", "Mean accuracy", "Support error, geometric mean", "Seconds in all")
     for (method, refine), own in pd.concat(scores).groupby(["method", "refine"]):

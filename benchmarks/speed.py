@@ -121,7 +121,7 @@ class Bench:
         )
         ours = pd.read_parquet(self.output / "data").sort_values("row_id")[truth.columns]
         for name, filled in (("ours", ours), ("miceforest's", theirs)):
-            right = (filled == truth).to_numpy()[holes.isna()].mean()
+            right = (filled.to_numpy() == truth.to_numpy())[holes.isna()].mean()
             pairs, closed = support_errors(truth, filled)
             scores = f"{right:.1%} right; support error {pairs:.4f} on pairs, {closed:.4f} on closed sets"
             row(f"The filled table, {name}", *[""] * 5, scores)
