@@ -12,10 +12,12 @@ import generated
 import numpy as np
 from harness import header, krimp_spark, row
 
+from krimp_spark.shards import FAN_OUT
+
 SIZES, PROJECTED = (2_000_000, 6_000_000), (10**9, 10**11)
 COMMANDS = "sessionise", "impute", "mcmc"
 EXECUTOR_CORES, HOURS = 4, 1
-LINES_PER_SHARD, FAN_OUT = 800_000, 256
+LINES_PER_SHARD = 800_000
 CONFIG = """
 [spark]
 master = "local-cluster[2,1,4096]"

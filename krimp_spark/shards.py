@@ -13,7 +13,7 @@ from krimp_spark.texts import compacted_columns
 
 Keys = Callable[[pa.RecordBatch], Words]
 
-_FAN_OUT = 256  # the most pieces that a batch is cut into: each costs as much as some hundreds of rows do
+FAN_OUT = 256  # the most pieces that a batch is cut into: each costs as much as some hundreds of rows do
 _WORTH_DEALING = 8_000_000  # bytes
 
 
@@ -25,7 +25,7 @@ def sharded(
     Where shards are many, rows first go to spans of them, and then to ever narrower spans.
     """
     span = n_shards
-    while (span := -(-span // _FAN_OUT)) > 1:
+    while (span := -(-span // FAN_OUT)) > 1:
         spans = batches.regroup(partial(_dealt, keys_of, n_shards, span), enlarged, -(-n_shards // span))
         batches = spans.map(itemgetter(1))
     return batches.regroup(partial(_dealt, keys_of, n_shards, 1), lambda pieces: [_joined(pieces)], n_shards)

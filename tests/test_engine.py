@@ -21,7 +21,7 @@ from krimp_spark.settings import Settings
 
 @pytest.mark.parametrize("engine", ["list", "threads", "spark"])
 def test_rows_reach_their_shard_through_several_rounds(spark, monkeypatch, engine):
-    monkeypatch.setattr(shards, "_FAN_OUT", 3)
+    monkeypatch.setattr(shards, "FAN_OUT", 3)
     parts = [pa.record_batch({"id": ids}) for ids in np.split(np.arange(900), [0, 100, 500])]
     batches = {
         "list": LocalPartitions(parts),
@@ -42,7 +42,7 @@ def both_ways(spark, source):
     return bool(here.scan)
 
 
-@pytest.mark.parametrize(("separator", "ending"), [(",", "\n"), (";", "\r\n"), ("\t", "\n"), ("|", "\r\n")])
+@pytest.mark.parametrize(("separator", "ending"), [(",", "\n"), (";", "\r\n"), ("\t", "\r"), ("|", "\r\n")])
 def test_the_driver_reads_a_regular_csv_as_spark_does(spark, tmp_path, separator, ending):
     texts = ["", " ", '""', " a  b ", "é\u00a0", "#x", "\\", "NA", '"a,;| b"', '"5"" disk"', '""""', "'q'"]
     columns = {"text": texts, '"a note"': texts, "n": ["1", "-20", "", '"3"'], "x": ["0.5", "1e-05", " 2 "]}
@@ -55,10 +55,16 @@ def test_the_driver_reads_a_regular_csv_as_spark_does(spark, tmp_path, separator
     assert both_ways(spark, tmp_path)
 
 
-@pytest.mark.parametrize("rows", ['" x ",1\n', '"x\ny",1\n', 'x, "1"\n', "x,1\n,\n", "x\t,1\n", "x,1\r\ny,2\n"])
+@pytest.mark.parametrize("rows", ['" x ",1\n', '"x\ny",1\n', 'x, "1"\n', "x,1\n,\n", "x\t,1\n"])
 def test_an_irregular_csv_is_left_to_spark(spark, tmp_path, rows):
     (tmp_path / "a.csv").write_text(f"a,b\n{rows}", newline="")
     assert not both_ways(spark, tmp_path / "a.csv")
+
+
+def test_lines_may_end_in_several_ways(spark, tmp_path):
+    (tmp_path / "a.csv").write_text("a,b\r\nu,v\r\nw,x\ny,z\r", newline="")
+    (batch,) = read_table(spark, str(tmp_path / "a.csv"), Settings()).batches(["a", "b"]).gathered()
+    assert (batch["a"].to_pylist(), batch["b"].to_pylist()) == (["u", "w", "y"], ["v", "x", "z"])
 
 
 def test_the_driver_reads_transactions_as_spark_does(spark, tmp_path):

@@ -244,7 +244,7 @@ def test_a_model_fitted_without_a_gap_fills_a_day_that_lies_wholly_in_one(cli, t
         (b'a,b\nx,"5 inch\ny,q\nx,"Big" one"\n', [], "stray double quote"),
         (b"name\nSmith, John\nDoe, Jane\n", [], "more or fewer cells"),
         (b"a,,c\nx,y,z\n", [], "Column 2 of"),
-        (b"Report\na,b,c\nx,y,z\nx,y\n", [], "more or fewer cells"),
+        (b"Report\na,b,c\nx,y,z\nx,y\n", [], ".csv has a row with more or fewer cells"),
         (b"a,A\nx,y\n", [], "2 columns 'a'"),
         (b"a,b\ncaf\xe9,y\n", [], "not UTF-8"),
         (b"a,b\n0.5,1.5\n", ["--method", "km"], "no categorical or set column"),

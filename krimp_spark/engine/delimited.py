@@ -7,6 +7,7 @@ from collections import Counter
 from itertools import islice
 from statistics import median_low
 from typing import NamedTuple
+from urllib.parse import quote
 
 from pyspark.sql import DataFrame, DataFrameReader
 from pyspark.sql import functions as F
@@ -85,8 +86,8 @@ def read_text_columns(files: list[Location], head: Head, reader: DataFrameReader
     is_sound = F.coalesce(*(F.col(name) for name in names[len(head.names) :])).isNull()
     is_sound &= F.length(F.concat_ws("", quoted(head.names[0]))) >= 0  # Spark refuses to read that column alone
     is_row = F.monotonically_increasing_id() > head.n_above  # one file that is read whole is one partition
-    kept = F.when(~is_row, False).when(is_sound, True).otherwise(F.raise_error("MALFORMED_CSV_RECORD").cast("boolean"))
-    return frame.where(kept).drop(_MALFORMED, _UNNAMED)
+    refusal = F.raise_error(f"MALFORMED_CSV_RECORD in file {quote(files[0].uri, safe='/:')}").cast("boolean")
+    return frame.where(F.when(~is_row, False).when(is_sound, True).otherwise(refusal)).drop(_MALFORMED, _UNNAMED)
 
 
 def _first_lines(file: Location) -> list[str]:

@@ -64,10 +64,10 @@ def _contents(files: Sequence[Location]) -> list[bytes] | None:
 
 
 def _is_regular(content: bytes, separator: str) -> bool:
-    """RFC 4180 with one kind of line ending. No cell holds a control character, and no quoted one is padded."""
-    between, ending, solid = rf"\x{ord(separator):02x}", "\r\n" if b"\r" in content else "\n", r'([^"\x00-\x20]|"")'
+    """RFC 4180 with any line endings. No cell holds a control character, and no quoted one is padded."""
+    between, solid = rf"\x{ord(separator):02x}", r'([^"\x00-\x20]|"")'
     cell = rf'("({solid}(({solid}| )*{solid})?)?"|[^"\x00-\x1f{between}]*)'
-    pattern = rf"^{cell}(({between}|{ending}){cell})*$"
+    pattern = rf"^{cell}([{between}\r\n]{cell})*$"
     return "\t" <= separator <= "~" and pc.match_substring_regex(pa.scalar(content), pattern).as_py()
 
 
