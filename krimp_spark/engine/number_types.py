@@ -15,6 +15,7 @@ from krimp_spark.engine.files import Location
 from krimp_spark.engine.table import Table
 from krimp_spark.errors import InputError
 from krimp_spark.settings import TableSettings
+from krimp_spark.tabular.rules import nulled
 
 # Exact text survives as a number: no leading zeros, and no more digits than the type holds. Its decimals are all in
 # their shortest form or all of one width, so that versions 3.1 and 3.10 stay apart.
@@ -100,8 +101,7 @@ def all_whole(values: pa.Array) -> bool:
 
 
 def _numbers(markers: tuple[str, ...], kind: pa.DataType, texts: pa.Array) -> pa.Array:
-    texts = pc.if_else(pc.is_in(texts, pa.array(markers)), None, texts)
-    return pc.replace_substring(texts, ",", ".").cast(kind)
+    return pc.replace_substring(nulled(texts, pa.array(markers)), ",", ".").cast(kind)
 
 
 def _without(values: pa.Array, texts: tuple[str, ...]) -> pa.Array:

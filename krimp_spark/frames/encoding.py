@@ -6,7 +6,7 @@ from typing import NamedTuple
 import pyarrow as pa
 from pyspark.sql import types as T
 
-from krimp_spark.engine.columns import arrow_type, require_columns
+from krimp_spark.engine.columns import arrow_type, require_model_columns
 from krimp_spark.engine.krimp_models import TableModel
 from krimp_spark.engine.spark_partitions import SparkPartitions
 from krimp_spark.engine.table import Table
@@ -73,11 +73,9 @@ def encoding_with(model: TableModel, table: Table, settings: TableSettings) -> t
     """Also gives the table with the types that its empty columns could not show."""
     vocabulary, recoding = model.items.vocabulary, model.recoding
     types: dict[str, T.DataType] = {}
-    require_columns((name for name, _ in vocabulary.columns), table.columns, "the model")
+    require_model_columns([name for name, _ in vocabulary.columns], table.columns, settings.ignore)
     profiles = profiles_of(table, _limits(table, vocabulary.columns, 1), recoding.bins)
     for position, (name, is_set) in enumerate(vocabulary.columns):
-        if name in settings.ignore:
-            raise InputError(f"The model uses column '{name}', which table.ignore names. Fit a model without it.")
         kind, values = table.schema[name].dataType, model.values_of(position)
         suits = isinstance(kind, T.NumericType) if name in recoding.bins else _can_hold(kind, values)
         if not suits and not is_set and not profiles[name].n_observed:

@@ -11,10 +11,10 @@ from pyspark.sql import types as T
 
 from krimp_spark.arrays import Ints
 from krimp_spark.completion.model import Plan, fit, reuse
+from krimp_spark.engine.columns import refuse_columns
 from krimp_spark.engine.krimp_models import TableModel
 from krimp_spark.engine.table import Source, Table
 from krimp_spark.engine.writing import Derived
-from krimp_spark.errors import InputError
 from krimp_spark.frames.encoding import IMPUTATION, IMPUTED, Encoding, encoded, encoding_with, learn_encoding, not_empty
 from krimp_spark.frames.mixed import mixed_encoding
 from krimp_spark.randomness import row_keys
@@ -59,12 +59,7 @@ class Imputation(NamedTuple):
 
 def impute(table: Table, settings: Settings, model: TableModel | None = None) -> Imputation:
     """Fit a model unless one is given."""
-    for field in _added_fields(settings):
-        if field.name in map(str.lower, table.columns):
-            raise InputError(
-                f"The table already has a column '{field.name}'. Give the table as it was before imputing, "
-                "or rename that column."
-            )
+    refuse_columns([field.name for field in _added_fields(settings)], table.columns)
     if model:
         table, encoding = encoding_with(model, table, settings.table)
     elif settings.impute.method == "weighted":

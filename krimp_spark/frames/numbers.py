@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from krimp_spark.arrays import Flags, Floats
-from krimp_spark.engine.columns import require_columns
+from krimp_spark.engine.columns import refuse_columns, require_columns, require_model_columns
 from krimp_spark.engine.table import Source, Table
 from krimp_spark.engine.writing import Derived
 from krimp_spark.errors import InputError
@@ -113,23 +113,18 @@ def _is_number_map(kind: T.DataType) -> bool:
 
 
 def _check_own_columns(table: Table) -> None:
-    for name, kind in ((field.name, field.dataType.simpleString()) for field in table.schema):
-        if name.lower() in (IMPUTED, IMPUTATION) and (name, kind) != (IMPUTED, "array<string>"):
-            raise InputError(
-                f"The table already has a column '{name}'. Give the table as it was before imputing, "
-                "or rename that column."
-            )
+    """The list of holes that `impute` left is added to."""
+    kinds = ((field.name, field.dataType.simpleString()) for field in table.schema)
+    refuse_columns((IMPUTED, IMPUTATION), (name for name, kind in kinds if (name, kind) != (IMPUTED, "array<string>")))
 
 
 def _check_suits(model: Model, table: Table, settings: Settings) -> None:
     n_draws = len(model.posterior.draws)
-    require_columns(model.layout.columns, table.columns, "the model")
+    require_model_columns(model.layout.columns, table.columns, settings.table.ignore)
     if settings.mcmc.imputations > n_draws:
         raise InputError(f"The model holds {n_draws} draws. Ask for no more --imputations, or fit it again with more.")
     for name, is_map in {field.column: field.key is not None for field in model.layout.fields}.items():
         kind = table.schema[name].dataType
-        if name in settings.table.ignore:
-            raise InputError(f"The model uses column '{name}', which table.ignore names. Fit a model without it.")
         if _is_number_map(kind) != is_map:
             raise InputError(f"Column '{name}' is {kind.simpleString()} here. Give it the type that it had in fitting.")
 

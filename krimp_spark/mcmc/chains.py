@@ -78,7 +78,7 @@ class Plan(NamedTuple):
     seed: int
 
     def condensed(self, batch: pa.RecordBatch) -> Condensed:
-        """A chain gives each row its own noise, so their order must not depend on how they arrived."""
+        """In the order of their keys, so that the draws do not depend on how the rows arrived."""
         in_order = batch.take(np.argsort(row_keys(batch, self.seed)))
         return self.structure.condensed(np.hstack(self.layout.encode(in_order)))
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from krimp_spark.arrays import Floats, Ints, starts_of
+from krimp_spark.arrays import Flags, Floats, Ints, starts_of
 from krimp_spark.kernel import kernel, step
 from krimp_spark.mcmc.normal import Parameters
 
@@ -31,11 +31,11 @@ class _Cells(NamedTuple):
     kind_columns: Ints
 
     @classmethod
-    def of(cls, design: Floats, values: Floats) -> "_Cells":
+    def of(cls, design: Floats, values: Floats, observed: Flags) -> "_Cells":
         """Rows go by their number of cells, so that the processor foresees where each one ends."""
-        lengths, width = np.sum(~np.isnan(values), axis=1), values.shape[1]
+        lengths, width = observed.sum(axis=1), values.shape[1]
         order = np.argsort(lengths, kind="stable")[np.sum(lengths == 0) :]
-        places, columns = np.nonzero(~np.isnan(values)[order])
+        places, columns = np.nonzero(observed[order])
         as_bytes = np.ascontiguousarray(design[order]).view(f"V{design.itemsize * design.shape[1]}").ravel()
         _, examples, design_of_row = np.unique(as_bytes, return_index=True, return_inverse=True)
         present, kinds = np.unique(design_of_row[places] * width + columns, return_inverse=True)
@@ -51,7 +51,8 @@ class _Cells(NamedTuple):
 
 class FactorModel:
     def __init__(self, design: Floats, values: Floats, rank: int) -> None:
-        observed, self.cells = ~np.isnan(values), _Cells.of(design, values)
+        observed = ~np.isnan(values)
+        self.cells = _Cells.of(design, values, observed)
         self.rank, self.n_predictors, self.n_observed = rank, design.shape[1], observed.sum(axis=0)
         # For each column, the cross-products of [factors, predictors, value]; only the factors' change.
         self.products = np.zeros((values.shape[1], *[rank + self.n_predictors + 1] * 2))

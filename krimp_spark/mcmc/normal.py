@@ -1,5 +1,6 @@
 """The model, values ~ N(design @ coefficients, covariance), and what it says of the missing given the observed."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -10,11 +11,13 @@ from krimp_spark.arrays import Flags, Floats, Ints, starts_of
 from krimp_spark.kernel import kernel, step
 
 
-class Parameters(NamedTuple):
+class _Parts(NamedTuple):
     coefficients: Floats  # [predictor, column]
     covariance: Floats
 
-    @property
+
+class Parameters(_Parts):
+    @cached_property
     def precision(self) -> Floats:
         return np.asarray(np.linalg.inv(self.covariance), float)
 

@@ -39,7 +39,7 @@ class Structure(NamedTuple):
         return cls(design.shape[1], n_full, terms, rank, evidence)
 
     def condensed(self, rows: Floats) -> Condensed:
-        """Factors need the rows themselves."""
+        """Factors need the rows themselves, and give each its own noise, so the draws depend on their order."""
         return Condensed(rows, np.ones(len(rows)), len(rows)) if self.rank else Condensed.of(rows)
 
     def chain_on(self, data: Condensed, prior_share: float) -> Callable[[np.random.Generator], Chain]:

@@ -16,9 +16,12 @@ Condition = dict[str, tuple[str, ...]]  # each of these columns must hold one of
 def without_markers(batch: pa.RecordBatch, markers: dict[str, tuple[str, ...]]) -> pa.RecordBatch:
     for place, (name, cells) in enumerate(zip(batch.schema.names, batch.columns, strict=True)):
         if name in markers and (pa.types.is_string(cells.type) or is_number(cells.type)):
-            is_marked = pc.is_in(cells, _as_values(markers[name], cells.type))
-            batch = batch.set_column(place, name, pc.if_else(is_marked, None, cells))
+            batch = batch.set_column(place, name, nulled(cells, _as_values(markers[name], cells.type)))
     return batch
+
+
+def nulled(cells: pa.Array, markers: pa.Array) -> pa.Array:
+    return pc.if_else(pc.is_in(cells, markers), None, cells)
 
 
 def may_apply(batch: pa.RecordBatch, condition: Condition, if_unknown: bool) -> Flags:
