@@ -6,11 +6,17 @@ from krimp_spark.arrays import Ints, Words
 from krimp_spark.bits import ALL, ONE, bit, lowest
 from krimp_spark.codetable.index import (
     ADD,
+    END,
+    N_USED,
     PRESENT,
+    ROOM_END,
+    START,
     CoverIndex,
     Trial,
     cover_until,
+    fetch_early,
     flag_items,
+    key_at,
     key_length,
     locate,
     n_mask_words,
@@ -29,20 +35,24 @@ def make_change(index: CoverIndex, trial: Trial, items: Ints, element: int, sign
         needed = 0
         for row in rows:
             needed += _room_to_move(index, row)
-        if index.used_entries[0] + needed > len(index.entries):
+        if index.allotted[0] + needed > len(index.entries):
             return False
     flag_items(trial, items, 1)
     key = pattern_key(len(items), element)
-    for row in rows:
+    for visit, row in enumerate(rows):
+        fetch_early(index, rows[min(visit + 2, len(rows) - 1)])
         words = n_mask_words(index, row)
         if locate(index, trial, row, words, trial.masks.pattern) == len(items):
-            offset = cover_until(index, row, words, key, trial.masks.left_with) - index.spans[row, 0]
+            turn = cover_until(index, row, words, key, trial.masks.left_after)
             if sign == ADD:
-                _insert(index, row, words, offset, key, trial.masks.pattern)
+                _insert(index, row, words, key, trial.masks.pattern)
             else:
-                _remove(index, row, words, offset)
-            if take(trial.masks.pattern, 0, trial.masks.left_with, words):
+                _remove(index, row, words, key)
+            if take(trial.masks.pattern, 0, trial.masks.left_after, words):
                 _refresh(index, trial, row, words)
+            else:
+                for later in range(turn, index.spans[row, N_USED]):
+                    index.covers[index.rows.starts[row] + later] += sign * (1 + words)
     flag_items(trial, items, 0)
     return True
 
@@ -50,10 +60,12 @@ def make_change(index: CoverIndex, trial: Trial, items: Ints, element: int, sign
 @step
 def _refresh(index: CoverIndex, trial: Trial, row: int, words: int) -> None:
     """Cover a row, and bring the bitsets in line."""
-    first, left = index.rows.starts[row], trial.masks.left_with
-    left[:words] = ALL
-    for entry in range(index.spans[row, 0], index.spans[row, 1], 1 + words):
+    first, span, left = index.rows.starts[row], index.spans[row], trial.masks.left_after
+    left[:words], span[N_USED] = ALL, 0
+    for entry in range(span[START], span[END], 1 + words):
         if take(index.entries, entry + 1, left, words):
+            index.covers[first + span[N_USED]] = entry - span[START]
+            span[N_USED] += 1
             for word in range(words):
                 bits = index.entries[entry + 1 + word]
                 while bits:
@@ -74,33 +86,38 @@ def _set_covered_by(index: CoverIndex, row: int, occurrence: int, length: int) -
 
 
 @step
-def _insert(index: CoverIndex, row: int, words: int, offset: int, key: np.uint64, mask: Words) -> None:
+def _insert(index: CoverIndex, row: int, words: int, key: np.uint64, mask: Words) -> None:
     entries, span = index.entries, index.spans[row]
     room = _room_to_move(index, row)
     if room:
-        start, size = index.used_entries[0], span[1] - span[0]
+        start, size = index.allotted[0], span[END] - span[START]
         for moved in range(size):
-            entries[start + moved] = entries[span[0] + moved]
-        span[0], span[1], span[2] = start, start + size, start + room
-        index.used_entries[0] += room
-    entry = span[0] + offset
-    for moved in range(span[1] - 1, entry - 1, -1):
-        entries[moved + 1 + words] = entries[moved]
+            entries[start + moved] = entries[span[START] + moved]
+        span[START], span[END], span[ROOM_END] = start, start + size, start + room
+        index.allotted[0] += room
+    entry, stride = span[END], 1 + words
+    while entry > span[START] and key_at(index, entry - stride) > key:
+        entry -= stride
+    for moved in range(span[END] - 1, entry - 1, -1):
+        entries[np.uint64(moved + stride)] = entries[np.uint64(moved)]
     entries[entry] = key
     for word in range(words):
         entries[entry + 1 + word] = mask[word]
-    span[1] += 1 + words
+    span[END] += stride
 
 
 @step
-def _remove(index: CoverIndex, row: int, words: int, offset: int) -> None:
-    index.spans[row, 1] -= 1 + words
-    for moved in range(index.spans[row, 0] + offset, index.spans[row, 1]):
-        index.entries[moved] = index.entries[moved + 1 + words]
+def _remove(index: CoverIndex, row: int, words: int, key: np.uint64) -> None:
+    entries, entry = index.entries, index.spans[row, START]
+    while key_at(index, entry) != key:
+        entry += 1 + words
+    index.spans[row, END] -= 1 + words
+    for moved in range(entry, index.spans[row, END]):
+        entries[np.uint64(moved)] = entries[np.uint64(moved + 1 + words)]
 
 
 @step
 def _room_to_move(index: CoverIndex, row: int) -> int:
     """The new room that a row needs to list one more pattern: none, unless its own is full."""
-    end = index.spans[row, 1] + 1 + n_mask_words(index, row)
-    return 0 if end <= index.spans[row, 2] else 2 * (end - index.spans[row, 0])
+    end = index.spans[row, END] + 1 + n_mask_words(index, row)
+    return 0 if end <= index.spans[row, ROOM_END] else 2 * (end - index.spans[row, START])

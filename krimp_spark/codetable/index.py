@@ -3,7 +3,7 @@
 Two structures make a trial cheap. Bitsets over the rows say where an item is still free once all
 patterns of some length and longer have had their turn; their AND over a candidate's items leaves only the
 rows that would use it. And each row lists the patterns that it contains, in cover order, as masks over
-its own positions, so covering it again is a short scan whatever the size of the vocabulary.
+its own positions, and which of them it uses. So covering it again is a short scan whatever the size of the vocabulary.
 """
 
 from typing import NamedTuple
@@ -13,9 +13,10 @@ import numpy as np
 from krimp_spark.arrays import Bytes, Ints, Words, starts_of
 from krimp_spark.bits import ALL, NONE, ONE, bit, lowest
 from krimp_spark.itemsets.sets import Itemsets
-from krimp_spark.kernel import kernel, step
+from krimp_spark.kernel import kernel, prefetch, step
 
 ADD, DROP = 1, -1
+START, END, ROOM_END, N_USED = range(4)
 
 _LEVELS = 26  # patterns too long for a level of their own are looked up by presence
 PRESENT = 0  # the level at which an item is free wherever it occurs
@@ -30,16 +31,17 @@ class CoverIndex(NamedTuple):
     free: Words  # [length, item, word]: no pattern this long or longer covers the item; common items only
     covered_by: Ints  # beside `rows.items`: the length of the element that covers it
     entries: Words  # for each pattern in a row: its key, then its mask
-    spans: Ints  # [row]: where its entries start, where they end, and where its room ends
-    used_entries: Ints  # one number
+    spans: Ints  # [row]: the START, END and ROOM_END of its entries, and N_USED of them in its cover
+    covers: Ints  # beside `rows.items`: how far into a row's entries each one in use lies
+    allotted: Ints  # one number: the entries that belong to some row
 
 
 class RowMasks(NamedTuple):
-    """Masks over one row's positions: a pattern, and what is left to cover with and without it."""
+    """Masks over one row's positions: a pattern, and what is left to cover before and after a change."""
 
     pattern: Words
-    left_with: Words
-    left_without: Words
+    left_before: Words
+    left_after: Words
 
 
 class Trial(NamedTuple):
@@ -48,7 +50,6 @@ class Trial(NamedTuple):
     change: Ints  # [element]: the difference in usage
     touched: Ints  # the elements whose usage may differ
     is_touched: Bytes
-    flips: Ints  # the patterns in just one of a row's two covers
     rows: Ints
     row_bits: Words
     in_pattern: Bytes  # [item]
@@ -64,7 +65,7 @@ def cover_index(rows: Itemsets, n_items: int) -> CoverIndex:
     free = np.zeros((levels, min(common, _BITSET_BYTES // (8 * levels * max(words, 1))), words), np.uint64)
     _mark_present(holders, free[PRESENT])
     free[1:] = free[PRESENT]
-    spans = np.zeros((rows.size, 3), np.int64)
+    spans = np.zeros((rows.size, 4), np.int64)
     index = CoverIndex(
         rows,
         holders,
@@ -72,6 +73,7 @@ def cover_index(rows: Itemsets, n_items: int) -> CoverIndex:
         np.ones(len(rows.items), np.int32),
         np.empty(0, np.uint64),
         spans,
+        np.zeros(len(rows.items), np.int32),
         np.zeros(1, np.int64),
     )
     return with_more_room(index)
@@ -83,7 +85,6 @@ def new_trial(index: CoverIndex, n_elements: int) -> Trial:
         np.zeros(n_elements, np.int64),
         np.zeros(n_elements + 1, np.uint32),
         np.zeros(n_elements, np.uint8),
-        np.zeros(64 * mask_words + 1, np.int64),
         np.zeros(index.rows.size, np.uint32),
         np.zeros(index.free.shape[2], np.uint64),
         np.zeros(index.holders.size, np.uint8),
@@ -93,13 +94,13 @@ def new_trial(index: CoverIndex, n_elements: int) -> Trial:
 
 def with_more_room(index: CoverIndex) -> CoverIndex:
     """The same index, packed in row order, with room for more patterns."""
-    sizes = index.spans[:, 1] - index.spans[:, 0]
+    sizes = index.spans[:, END] - index.spans[:, START]
     strides = 1 + (index.rows.lengths + 63) // 64
     starts = starts_of(sizes + sizes // 2 + 4 * strides)
     entries = np.empty(2 * starts[-1] + 1024, np.uint64)
-    entries[_ranges(starts[:-1], sizes)] = index.entries[_ranges(index.spans[:, 0], sizes)]
-    spans = np.column_stack([starts[:-1], starts[:-1] + sizes, starts[1:]])
-    return index._replace(entries=entries, spans=spans, used_entries=starts[-1:].copy())
+    entries[_ranges(starts[:-1], sizes)] = index.entries[_ranges(index.spans[:, START], sizes)]
+    spans = np.column_stack([starts[:-1], starts[:-1] + sizes, starts[1:], index.spans[:, N_USED]])
+    return index._replace(entries=entries, spans=spans, allotted=starts[-1:].copy())
 
 
 def _ranges(firsts: Ints, sizes: Ints) -> Ints:
@@ -130,9 +131,10 @@ def rows_where_free(index: CoverIndex, trial: Trial, items: Ints, length: int) -
             n_rows += possible != NONE
         return n_rows
 
-    for position in range(len(items) - 2, -1, -1):
-        so_far = free[rarest] if position == len(items) - 2 else trial.row_bits
-        if not _intersect(so_far, free[items[position]], trial.row_bits):
+    for word in range(len(trial.row_bits)):
+        trial.row_bits[word] = ALL
+    for position in range(len(items) - 1, -1, -1):
+        if not _narrow(trial.row_bits, free[items[position]]):
             return 0
     for word, bits in enumerate(trial.row_bits):
         while bits:
@@ -143,24 +145,49 @@ def rows_where_free(index: CoverIndex, trial: Trial, items: Ints, length: int) -
 
 
 @step
-def _intersect(one: Words, other: Words, both: Words) -> bool:
+def _narrow(bits: Words, allowed: Words) -> bool:
     anything = NONE
-    for word in range(len(both)):
-        both[word] = one[word] & other[word]
-        anything |= both[word]
+    for word in range(len(bits)):
+        bits[word] &= allowed[word]
+        anything |= bits[word]
     return anything != NONE
 
 
 @step
+def fetch_early(index: CoverIndex, row: int) -> None:
+    prefetch(index.rows.items, index.rows.starts[row])
+    prefetch(index.covers, index.rows.starts[row])
+    for line in range(6):
+        prefetch(index.entries, index.spans[row, START] + 8 * line)
+
+
+@step
 def cover_until(index: CoverIndex, row: int, words: int, key: np.uint64, left: Words) -> int:
-    """Cover a row with the patterns that come before `key`, and return the entry after them."""
-    entry, end = index.spans[row, 0], index.spans[row, 1]
+    """Cover a row with the patterns that come before `key`, and return how many it uses."""
     for word in range(words):
         left[word] = ALL
-    while entry < end and index.entries[np.uint64(entry)] < key:
-        take(index.entries, entry + 1, left, words)
-        entry += 1 + words
-    return entry
+    turn = 0
+    while turn < index.spans[row, N_USED] and key_at(index, used_entry(index, row, turn)) < key:
+        use(index.entries, used_entry(index, row, turn) + 1, left, words)
+        turn += 1
+    return turn
+
+
+@step
+def used_entry(index: CoverIndex, row: int, turn: int) -> int:
+    return index.spans[row, START] + index.covers[np.uint64(index.rows.starts[row] + turn)]
+
+
+@step
+def key_at(index: CoverIndex, entry: int) -> np.uint64:
+    return index.entries[np.uint64(entry)]
+
+
+@step
+def use(masks: Words, first: int, left: Words, words: int) -> None:
+    """Cover with the mask that starts at `first`, whose positions are known to be left."""
+    for word in range(words):
+        left[word] ^= masks[np.uint64(first + word)]
 
 
 @step
@@ -169,8 +196,8 @@ def take(masks: Words, first: int, left: Words, words: int) -> bool:
     clash = NONE
     for word in range(words):
         clash |= masks[np.uint64(first + word)] & ~left[word]
-    for word in range(words):
-        left[word] ^= NONE if clash else masks[np.uint64(first + word)]
+    if not clash:
+        use(masks, first, left, words)
     return clash == NONE
 
 

@@ -10,7 +10,14 @@ import numpy as np
 
 from krimp_spark.arrays import Flags, Floats, Ints
 from krimp_spark.bits import ALL, bit
-from krimp_spark.codetable.index import CoverIndex, key_element, n_mask_words, take
+from krimp_spark.codetable.index import (
+    N_USED,
+    CoverIndex,
+    key_element,
+    n_mask_words,
+    use,
+    used_entry,
+)
 from krimp_spark.codetable.ledger import NEXT_ELEMENT, Ledger, overall_growth, usage_cost
 from krimp_spark.codetable.selection import Selection
 from krimp_spark.itemsets.closed import DRIVER_THREADS
@@ -79,10 +86,10 @@ def _covers(index: CoverIndex) -> tuple[Ints, Ints]:
     for row in range(len(rows.counts)):
         words = n_mask_words(index, row)
         left[:words] = ALL
-        for entry in range(index.spans[row, 0], index.spans[row, 1], 1 + words):
-            if take(index.entries, entry + 1, left, words):
-                elements[n_used] = key_element(index.entries[entry])
-                n_used += 1
+        for turn in range(index.spans[row, N_USED]):
+            use(index.entries, used_entry(index, row, turn) + 1, left, words)
+            elements[n_used] = key_element(index.entries[used_entry(index, row, turn)])
+            n_used += 1
         for position in range(rows.starts[row + 1] - rows.starts[row]):
             if left[position >> 6] & bit(position):
                 elements[n_used] = rows.items[rows.starts[row] + position]
@@ -93,14 +100,17 @@ def _covers(index: CoverIndex) -> tuple[Ints, Ints]:
 
 @kernel
 def _promising_pairs(covers: Itemsets, holders: Itemsets, ledger: Ledger, offered: Flags) -> _Pairs:
+    """At least those that come near the best gain."""
     together, partners = np.zeros(len(holders.counts), np.int64), np.empty(len(holders.counts) + 1, np.int64)
     elements, gains, marks = [0][:0], [0.0][:0], [0][:0]  # empty, but of known types
+    least = 0.0
     for first in range(len(together)):
         for second in partners[: _count_partners(covers, holders, first, together, partners)]:
             count, together[second] = together[second], 0
             gain = _gain(ledger, first, second, count)
-            mark = int(np.int64(mix(mix(np.uint64(first), second), count) % np.uint64(len(offered))))
-            if gain > 0 and not offered[mark]:
+            mark = int(np.int64(mix(mix(np.uint64(first), second), count) % np.uint64(_MARKS)))
+            if gain > least and not offered[mark]:
+                least = max(least, _SHARE_OF_BEST_GAIN * gain)
                 elements.extend((first, second))
                 gains.append(gain)
                 marks.append(mark)

@@ -27,6 +27,7 @@ class Selection:
         self.n_items, self.index, self.candidates = n_items, cover_index(rows, n_items), Itemsets.of([])
         self.ledger = new_ledger(CodeTable.standard(rows.item_counts(n_items)), n_items + most_accepted + 1)
         self._trials = [new_trial(self.index, len(self.ledger.usage)) for _ in range(min(threads, _MOST_THREADS))]
+        self._helpers = ThreadPoolExecutor(len(self._trials))  # its threads end with this object
 
     @property
     def table(self) -> CodeTable:
@@ -56,17 +57,16 @@ class Selection:
         self.candidates = Itemsets.concat([earlier, candidates]) if judged else candidates
         self.ledger.candidate[held] = np.arange(judged)
         own, *others = self._trials
-        with ThreadPoolExecutor(len(self._trials)) as pool:
-            while judged < self.candidates.size:
-                court = Court(self.index, self.ledger, self.candidates, np.zeros(BOARD_SIZE, np.int64))
-                helping = [pool.submit(assist, court, trial) for trial in others]
-                try:
-                    judged = lead(court, own, judged)
-                finally:
-                    dismiss(court)
-                for each in helping:
-                    each.result()
-                self.index = with_more_room(self.index) if judged < self.candidates.size else self.index
+        while judged < self.candidates.size:
+            court = Court(self.index, self.ledger, self.candidates, np.zeros(BOARD_SIZE, np.int64))
+            helping = [self._helpers.submit(assist, court, trial) for trial in others]
+            try:
+                judged = lead(court, own, judged)
+            finally:
+                dismiss(court)
+            for each in helping:
+                each.result()
+            self.index = with_more_room(self.index) if judged < self.candidates.size else self.index
 
     def near_misses(self, candidates: Itemsets, weight: float, count: int) -> Itemsets:
         """The candidates that would save the most if there were `weight` times as many rows."""

@@ -6,11 +6,16 @@ from krimp_spark.arrays import Ints
 from krimp_spark.bits import ONE, bit, lowest
 from krimp_spark.codetable.index import (
     DROP,
+    END,
+    N_USED,
+    START,
     CoverIndex,
     RowMasks,
     Trial,
     cover_until,
+    fetch_early,
     flag_items,
+    key_at,
     key_element,
     key_length,
     locate,
@@ -18,8 +23,10 @@ from krimp_spark.codetable.index import (
     pattern_key,
     rows_where_free,
     take,
+    use,
+    used_entry,
 )
-from krimp_spark.kernel import local_word, prefetch, step
+from krimp_spark.kernel import local_word, step
 
 
 @step
@@ -34,14 +41,14 @@ def try_change(index: CoverIndex, trial: Trial, items: Ints, element: int, sign:
     if n_rows:
         flag_items(trial, items, 1)
         key = pattern_key(len(items), element)
-        for turn, row in enumerate(trial.rows[:n_rows]):
-            _fetch_early(index, trial.rows[min(turn + 2, n_rows - 1)])
+        for visit, row in enumerate(trial.rows[:n_rows]):
+            fetch_early(index, trial.rows[min(visit + 2, n_rows - 1)])
             words = n_mask_words(index, row)
             if words == 1:  # nearly all rows: the same step, with its masks in registers
                 narrow = RowMasks(local_word(), local_word(), local_word())
-                n_touched = _cover_both_ways(index, trial, narrow, row, 1, key, sign, n_touched)
+                n_touched = _cover_anew(index, trial, narrow, row, 1, key, sign, n_touched)
             else:
-                n_touched = _cover_both_ways(index, trial, trial.masks, row, words, key, sign, n_touched)
+                n_touched = _cover_anew(index, trial, trial.masks, row, words, key, sign, n_touched)
         flag_items(trial, items, 0)
     return n_touched
 
@@ -53,7 +60,7 @@ def forget(trial: Trial, n_touched: int) -> None:
 
 
 @step
-def _cover_both_ways(
+def _cover_anew(
     index: CoverIndex,
     trial: Trial,
     masks: RowMasks,
@@ -63,45 +70,40 @@ def _cover_both_ways(
     sign: int,
     n_touched: int,
 ) -> int:
-    """Cover a row with and without the flagged pattern, and record where the two covers differ."""
-    if locate(index, trial, row, words, masks.pattern) != key_length(key):
-        return n_touched
-    entries, end = index.entries, index.spans[row, 1]
-    entry = cover_until(index, row, words, key, masks.left_with)
+    """Cover a row from the pattern's turn on, and record what it would no longer use, and what instead."""
+    n_used, weight = index.spans[row, N_USED], index.rows.counts[row]
+    turn = cover_until(index, row, words, key, masks.left_after)
     for word in range(words):
-        masks.left_without[word] = masks.left_with[word]
-    if not take(masks.pattern, 0, masks.left_with, words):
-        return n_touched
+        masks.left_before[word] = masks.left_after[word]
+    if sign == DROP:
+        if turn == n_used or key_at(index, used_entry(index, row, turn)) != key:
+            return n_touched
+    else:
+        is_held = locate(index, trial, row, words, masks.pattern) == key_length(key)
+        if not is_held or not take(masks.pattern, 0, masks.left_after, words):
+            return n_touched
+        n_touched = _record(trial, key_element(key), weight, n_touched)
 
-    weight = sign * index.rows.counts[row]
-    n_touched = _record(trial, key_element(key), weight, n_touched)
-    entry += 1 + words if sign == DROP else 0
-    n_flips = 0
+    for later in range(turn, n_used):
+        entry = used_entry(index, row, later)
+        use(index.entries, entry + 1, masks.left_before, words)
+        n_touched = _record(trial, key_element(key_at(index, entry)), -weight, n_touched)
+    # A pattern that was passed over cannot fit now, so the scan may begin before the turn.
+    n_settled, end = turn + (sign == DROP), index.spans[row, END]
+    entry = used_entry(index, row, n_settled - 1) + 1 + words if n_settled else index.spans[row, START]
     while entry < end:
-        used_with = take(entries, entry + 1, masks.left_with, words)
-        used_without = take(entries, entry + 1, masks.left_without, words)
-        # Noted without a branch, which would be mispredicted a few times in every row.
-        trial.flips[np.uint64(n_flips)] = 2 * key_element(entries[np.uint64(entry)]) + used_with
-        n_flips += used_with != used_without
+        if take(index.entries, entry + 1, masks.left_after, words):
+            n_touched = _record(trial, key_element(key_at(index, entry)), weight, n_touched)
         entry += 1 + words
-    for flip in trial.flips[:n_flips]:
-        n_touched = _record(trial, flip >> 1, weight if flip & 1 else -weight, n_touched)
     for word in range(words):
-        differing = masks.left_with[word] ^ masks.left_without[word]
+        differing = masks.left_before[word] ^ masks.left_after[word]
         while differing:
             position = lowest(differing, word)
             differing &= differing - ONE
-            item = index.rows.items[index.rows.starts[row] + position]
-            alone_with = masks.left_with[word] & bit(position)
-            n_touched = _record(trial, item, weight if alone_with else -weight, n_touched)
+            item = index.rows.items[np.uint64(index.rows.starts[row] + position)]
+            is_alone = masks.left_after[word] & bit(position)
+            n_touched = _record(trial, item, weight if is_alone else -weight, n_touched)
     return n_touched
-
-
-@step
-def _fetch_early(index: CoverIndex, row: int) -> None:
-    prefetch(index.rows.items, index.rows.starts[row])
-    for line in range(6):
-        prefetch(index.entries, index.spans[row, 0] + 8 * line)
 
 
 @step

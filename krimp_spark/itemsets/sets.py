@@ -85,7 +85,8 @@ class Itemsets(NamedTuple):
 
     def holders(self, n_items: int) -> "Itemsets":
         """The transpose: for each item, the sets that hold it."""
-        return Itemsets.from_pairs(self.items, self.owners, n_items)
+        starts = starts_of(np.bincount(self.items, minlength=n_items))
+        return Itemsets(starts, _transpose(self, starts), np.ones(n_items, np.int64))
 
     def as_bytes(self) -> pa.Array:
         """One byte string a set. They compare as the sets do, lexicographically."""
@@ -116,6 +117,16 @@ def _gather(sets: Itemsets, indexes: Ints, starts: Ints) -> Ints:
         for offset in range(starts[target + 1] - starts[target]):
             items[starts[target] + offset] = sets.items[sets.starts[source] + offset]
     return items
+
+
+@kernel
+def _transpose(sets: Itemsets, starts: Ints) -> Ints:
+    holders, cursors = np.empty(len(sets.items), np.int32), starts.copy()
+    for owner in range(len(sets.counts)):
+        for entry in range(sets.starts[owner], sets.starts[owner + 1]):
+            holders[cursors[sets.items[entry]]] = owner
+            cursors[sets.items[entry]] += 1
+    return holders
 
 
 @kernel
