@@ -33,6 +33,12 @@ def test_rows_reach_their_shard_through_several_rounds(spark, monkeypatch, engin
     assert found == [(shard, list(range(shard, 900, 14))) for shard in range(14)]
 
 
+def test_no_task_gets_more_shards_than_another(spark):
+    batches = SparkPartitions.of(spark.range(80, numPartitions=2))
+    dealt = shards.sharded(batches, lambda batch: batch["id"].to_numpy().view(np.uint64), 8)
+    assert set(dealt.stream(lambda own: [len(list(own))]).gathered()) == {1}
+
+
 def both_ways(spark, source):
     """Whether the driver read it itself, after checking that Spark reads the same."""
     here, on_spark = (read_table(spark, str(source), Settings(spark=own)) for own in ({}, {"partitions": 1}))

@@ -14,7 +14,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql.types import StructType
 
-from krimp_spark.engine.cluster import n_cores, n_partitions
+from krimp_spark.engine.cluster import dealt_in_turn, n_cores, n_partitions
 from krimp_spark.partitions import Block, Partitions, Result
 
 Batches = Iterable[pa.RecordBatch]
@@ -68,7 +68,7 @@ class SparkPartitions(Partitions[Block]):
 
         pieces = self.stream(lambda blocks: (piece for block in blocks for piece in split(block)))._stored()
         count = min(groups, max(_TASKS_PER_CORE * n_cores(pieces.sparkSession), groups // _GROUPS_PER_TASK))
-        return _opened(pieces.repartition(count, "key").sortWithinPartitions("key")).stream(merged)
+        return _opened(dealt_in_turn(pieces, count, "key").sortWithinPartitions("key")).stream(merged)
 
     def to_spark(self) -> "SparkPartitions[Block]":
         return self
