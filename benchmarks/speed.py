@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import fim
@@ -123,7 +124,7 @@ class Bench:
         for name, filled in (("ours", ours), ("miceforest's", theirs)):
             right = (filled.to_numpy() == truth.to_numpy())[holes.isna()].mean()
             pairs, closed = support_errors(truth, filled)
-            scores = f"{right:.1%} right; support error {pairs:.4f} on pairs, {closed:.4f} on closed sets"
+            scores = f"{right:.1%} right; support error {pairs:.5f} on pairs, {closed:.5f} on closed sets"
             row(f"The filled table, {name}", *[""] * 5, scores)
 
     def mcmc(self) -> None:
@@ -171,6 +172,11 @@ def support_errors(truth: pd.DataFrame, filled: pd.DataFrame) -> list[float]:
     return [np.mean(list(map(error, itemsets))) for itemsets in (pairs, closed[:: 1 + len(closed) // 20_000])]
 
 
+def run_part(part: str, data: Path, rscript: str | None) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        getattr(Bench(data, Path(scratch), rscript), part)()
+
+
 PARTS = "start_up", "sessionise", "impute", "mcmc", "others", "growth"
 
 if __name__ == "__main__":
@@ -178,10 +184,11 @@ if __name__ == "__main__":
     parser.add_argument("parts", nargs="*", default=["kernels", *PARTS], help=f"of kernels, {', '.join(PARTS)}")
     parser.add_argument("--rscript", help="an Rscript that has the package norm")
     options = parser.parse_intermixed_args()
-    if "kernels" in options.parts:
-        krimp.kernels(options.data)
-        print()
-    header("Job", "Seconds", "Whole", "CPU", "MB, driver's Python / all", "Slowest stages", "Beside")
-    for part in (part for part in options.parts if part != "kernels"):
-        with tempfile.TemporaryDirectory() as scratch:
-            getattr(Bench(options.data, Path(scratch), options.rscript), part)()
+    # A process for each part, so that none inherits another's peak memory or Spark session.
+    with ProcessPoolExecutor(1, max_tasks_per_child=1) as apart:
+        if "kernels" in options.parts:
+            apart.submit(krimp.kernels, options.data).result()
+            print()
+        header("Job", "Seconds", "Whole", "CPU", "MB, driver's Python / all", "Slowest stages", "Beside")
+        for part in (part for part in options.parts if part != "kernels"):
+            apart.submit(run_part, part, options.data, options.rscript).result()
