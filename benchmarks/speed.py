@@ -150,10 +150,11 @@ class Bench:
 
     def growth(self) -> None:
         logs, cores = generated.write_log(self.scratch / "5M", 5_000_000), os.sched_getaffinity(0)
-        self.command("`run`, 5M lines", "run", logs)
-        os.sched_setaffinity(0, {min(cores)})
-        self.command("The same, on one core", "run", logs)
-        os.sched_setaffinity(0, cores)
+        for pair in range(1, 4):  # in turn, since the machine's speed drifts
+            os.sched_setaffinity(0, {min(cores)})
+            alone = self.command(f"`run`, 5M lines, one core, pair {pair}", "run", logs).manifest["seconds"]["total"]
+            os.sched_setaffinity(0, cores)
+            self.command(f"`run`, 5M lines, pair {pair}", "run", logs, peer=("one core", alone))
         self.command("`run`, 50M lines", "run", generated.write_log(self.scratch / "50M", 50_000_000))
 
 
