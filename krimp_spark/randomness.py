@@ -1,5 +1,7 @@
 """Counter-based random numbers: a draw depends on its keys alone, never on the order of the work."""
 
+import math
+
 import numpy as np
 import pyarrow as pa
 
@@ -57,17 +59,46 @@ def uniforms(keys: Words, counter: int) -> Floats:
 
 @kernel
 def normals(keys: Words, width: int) -> Floats:
-    """`width` standard normal numbers for each key, by Marsaglia's polar method."""
+    """`width` standard normal numbers for each key."""
     drawn = np.empty((len(keys), width))
     for row, key in enumerate(keys):
-        column = counter = 0
-        while column < width:
-            x, y = 2 * uniform(key, counter) - 1, 2 * uniform(key, counter + 1) - 1
-            counter += 2
-            radius = x * x + y * y
-            if 0 < radius < 1:
-                stretch = np.sqrt(-2 * np.log(radius) / radius)
-                drawn[row, min(column + 1, width - 1)] = y * stretch
-                drawn[row, column] = x * stretch
-                column += 2
+        for column in range(width):
+            drawn[row, column] = _normal(mix(key, column))
     return drawn
+
+
+def _layer_widths() -> Floats:
+    widths = [_LAYER_AREA / np.exp(-(_TAIL**2) / 2), _TAIL]
+    while len(widths) < _LAYERS:
+        widths.append(np.sqrt(-2 * np.log(_LAYER_AREA / widths[-1] + np.exp(-(widths[-1] ** 2) / 2))))
+    return np.array([*widths, 0])
+
+
+# Marsaglia and Tsang's ziggurat (2000): layers of equal area cover the bell, and the lowest stands for its tail too.
+_LAYERS, _LAYER_AREA, _TAIL = 256, 0.00492867323399, 3.6541528853610088
+_WIDTHS = _layer_widths()
+_HEIGHTS = np.exp(-(_WIDTHS**2) / 2)
+
+
+@step
+def _normal(bits: np.uint64) -> float:
+    """A point in a random layer, if it lies under the bell. Nearly all lie under the next layer, and so surely do."""
+    while True:
+        layer = np.int64(bits) & (_LAYERS - 1)
+        point = float(np.int64(bits) >> 11) * 2.0**-52 * _WIDTHS[layer]
+        if abs(point) < _WIDTHS[layer + 1]:
+            return point
+        if layer == 0:
+            return math.copysign(_in_tail(bits), point)
+        if _HEIGHTS[layer] + uniform(bits, 0) * (_HEIGHTS[layer + 1] - _HEIGHTS[layer]) < math.exp(-point * point / 2):
+            return point
+        bits = mix(bits, 1)
+
+
+@step
+def _in_tail(key: np.uint64) -> float:
+    while True:
+        point = math.sqrt(_TAIL**2 - 2 * math.log1p(-uniform(key, 0)))
+        if uniform(key, 1) * point < _TAIL:
+            return point
+        key = mix(key, 2)

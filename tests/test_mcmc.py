@@ -180,7 +180,8 @@ def test_sparse_columns_cost_the_others_nothing(random):
     filling, _ = fitted({"dwell": dwell, **columns, **sparse, "plan": np.where(is_paid, "paid", "free")})
     drawn = filling.draw(0)
     assert (drawn[:, :4] - np.column_stack(list(truth.values())))[filling.holes[:, :4]].std() < 0.3
-    assert np.polyfit(u[filling.holes[:, -1]], drawn[filling.holes[:, -1], -1], 1)[0] == pytest.approx(1, abs=0.1)
+    lacking = filling.holes[:, -1]
+    assert np.polyfit(u[lacking], filling.mean()[lacking, -1], 1)[0] == pytest.approx(1, abs=0.1)
 
 
 def test_a_term_that_is_constant_where_a_column_is_seen_gives_no_wild_values(random):

@@ -153,6 +153,11 @@ def test_keyed_normals_are_standard_and_independent():
     assert np.corrcoef(drawn.T) == pytest.approx(np.eye(3), abs=0.03)
 
 
+def test_keyed_normals_have_the_shape_of_the_bell_out_to_its_tails():
+    drawn, edges = normals(keys(4), 2_000_000), np.r_[-np.inf, np.linspace(-4.4, 4.4, 177), np.inf]
+    assert stats.chisquare(np.histogram(drawn, edges)[0], np.diff(stats.norm.cdf(edges)) * drawn.size).pvalue > 1e-3
+
+
 def test_a_key_follows_from_the_text_of_the_id():
     numbers = pa.record_batch({"id": np.arange(5000)})
     assert row_keys(numbers[7:9], 1).tolist() == row_keys(pa.record_batch({"id": ["7", "8"]}), 1).tolist()

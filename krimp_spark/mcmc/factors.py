@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from krimp_spark import randomness
 from krimp_spark.arrays import Flags, Floats, Ints, starts_of
 from krimp_spark.kernel import kernel, step
 from krimp_spark.mcmc.normal import Parameters
@@ -66,8 +67,9 @@ class FactorModel:
         centres, precisions = np.zeros(weights.shape[1]), np.ones(weights.shape[1])
         noise = np.ones(len(products))
         while True:
-            normals = random.standard_normal((n_rows, rank))
-            _draw_factors(self.cells, tuple(range(rank)), weights, noise, normals, products)
+            # The generator's own would take as long as the rest of the step.
+            for_rows = randomness.normals(random.integers(2**64, size=1, dtype=np.uint64), n_rows * rank)
+            _draw_factors(self.cells, tuple(range(rank)), weights, noise, for_rows.reshape(n_rows, rank), products)
             _draw_weights(products, noise, centres, precisions, random.standard_normal(weights.shape), weights)
             _shift_together(products, noise, centres, weights, random)
             noise = self._draw_noise(products, weights, noise, random)
