@@ -94,6 +94,7 @@ def duckdb_sessions(logs: Path, output: Path) -> None:
     seconds = "epoch(strptime(logged, '%d/%b/%Y:%H:%M:%S %z'))"
     query = SESSIONS.format(seconds=seconds, is_asset=f"regexp_matches(page, '{ASSET}')", pages="list(distinct page)")
     with duckdb.connect() as database:
+        database.sql("set enable_progress_bar = false")
         database.sql(
             f"create view requests as select unnest(regexp_extract(line, '{LINE}', {list(FIELDS)})) from {lines}"
         )

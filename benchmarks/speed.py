@@ -138,6 +138,7 @@ class Bench:
         for name in ("tables/letrecog.csv", "clicks/kosarak_70k.dat.gz"):
             for command in ("mine", "compress"):
                 self.command(f"`{command}`, {name}", command, self.data / name)
+            self.command("The same, with `--refine`", "compress", self.data / name, "--refine")
         small, large = (generated.write_table(self.scratch / f"rows-{n}", n) for n in (10_000, 500_000))
         self.command("`evaluate`, 10,000 rows", "evaluate", small)
         self.command("`impute`, 5M rows", "impute", generated.write_table(self.scratch / "rows", 5_000_000))

@@ -29,6 +29,7 @@ MOST_ACCEPTED = 1_000_000
 _ROUND, _UNIONS_PER_ELEMENT, _SHARE_OF_BEST_GAIN = 1000, 2, 0.85
 _SPELLING_COUNTED = 0.5  # a union often pays by what it lets be pruned, which its estimate cannot see
 _LEAST_GAIN, _WORTH_GOING_ON = 1e-3, 1.02
+_ROUNDS_TO_DOUBLE, _WIDEST = 25, 1024  # each ranking reads all rows, and a long tail of items would need thousands
 _MARKS = 1 << 23
 
 
@@ -57,19 +58,21 @@ def _join_elements(selection: Selection) -> None:
     """A union is offered once for each number of rows in which its parts meet, until a pass over all gains little."""
     size = np.inf
     while size - (smaller := selection.table.total_bits()) > _LEAST_GAIN * smaller:
-        size, offered = smaller, np.zeros(_MARKS, bool)
-        while (unions := _next_unions(selection, offered)).size:
+        size, offered, n_rounds = smaller, np.zeros(_MARKS, bool), 0
+        while (unions := _next_unions(selection, offered, min(2 ** (n_rounds // _ROUNDS_TO_DOUBLE), _WIDEST))).size:
             selection.offer(unions)
+            n_rounds += 1
 
 
-def _next_unions(selection: Selection, offered: Flags) -> Itemsets:
-    ledger, n_items = selection.ledger, selection.n_items
+def _next_unions(selection: Selection, offered: Flags, breadth: int) -> Itemsets:
+    """A round that stands for `breadth` narrow ones."""
+    ledger, n_items, share = selection.ledger, selection.n_items, _SHARE_OF_BEST_GAIN**breadth
     n_elements = int(ledger.totals[NEXT_ELEMENT])
     covers = Itemsets(*_covers(selection.index), selection.index.rows.counts)
-    pairs = _promising_pairs(covers, covers.holders(n_elements), ledger, offered)
-    best = np.flatnonzero(pairs.gains >= _SHARE_OF_BEST_GAIN * pairs.gains.max(initial=0))
-    chosen = _spread(pairs, best[np.argsort(-pairs.gains[best], kind="stable")], n_elements)
-    chosen = chosen[: min(_ROUND, selection.room)]
+    pairs = _promising_pairs(covers, covers.holders(n_elements), ledger, offered, share)
+    best = np.flatnonzero(pairs.gains >= share * pairs.gains.max(initial=0))
+    chosen = _spread(pairs, best[np.argsort(-pairs.gains[best], kind="stable")], n_elements, breadth)
+    chosen = chosen[: min(breadth * _ROUND, selection.room)]
     offered[pairs.marks[chosen]] = True
     singles = Itemsets(np.arange(n_items + 1), np.arange(n_items, dtype=np.int32), np.ones(n_items, np.int64))
     in_use, places = Itemsets.concat([singles, selection.patterns]), np.append(np.arange(n_items), selection.elements)
@@ -99,8 +102,8 @@ def _covers(index: CoverIndex) -> tuple[Ints, Ints]:
 
 
 @kernel
-def _promising_pairs(covers: Itemsets, holders: Itemsets, ledger: Ledger, offered: Flags) -> _Pairs:
-    """At least those that come near the best gain."""
+def _promising_pairs(covers: Itemsets, holders: Itemsets, ledger: Ledger, offered: Flags, share: float) -> _Pairs:
+    """At least those that promise a `share` of the best gain."""
     together, partners = np.zeros(len(holders.counts), np.int64), np.empty(len(holders.counts) + 1, np.int64)
     elements, gains, marks = [0][:0], [0.0][:0], [0][:0]  # empty, but of known types
     least = 0.0
@@ -110,7 +113,7 @@ def _promising_pairs(covers: Itemsets, holders: Itemsets, ledger: Ledger, offere
             gain = _gain(ledger, first, second, count)
             mark = int(np.int64(mix(mix(np.uint64(first), second), count) % np.uint64(_MARKS)))
             if gain > least and not offered[mark]:
-                least = max(least, _SHARE_OF_BEST_GAIN * gain)
+                least = max(least, share * gain)
                 elements.extend((first, second))
                 gains.append(gain)
                 marks.append(mark)
@@ -147,11 +150,11 @@ def _gain(ledger: Ledger, first: int, second: int, count: int) -> float:
 
 
 @kernel
-def _spread(pairs: _Pairs, order: Ints, n_elements: int) -> Ints:
+def _spread(pairs: _Pairs, order: Ints, n_elements: int, breadth: int) -> Ints:
     n_unions, is_chosen = np.zeros(n_elements, np.int64), np.zeros(len(order), np.bool_)
     for place, pair in enumerate(order):
         first, second = pairs.elements[pair, 0], pairs.elements[pair, 1]
-        is_chosen[place] = max(n_unions[first], n_unions[second]) < _UNIONS_PER_ELEMENT
+        is_chosen[place] = max(n_unions[first], n_unions[second]) < breadth * _UNIONS_PER_ELEMENT
         n_unions[first] += is_chosen[place]
         n_unions[second] += is_chosen[place]
     return order[is_chosen]
