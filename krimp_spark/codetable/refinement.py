@@ -10,14 +10,7 @@ import numpy as np
 
 from krimp_spark.arrays import Flags, Floats, Ints
 from krimp_spark.bits import ALL, bit
-from krimp_spark.codetable.index import (
-    N_USED,
-    CoverIndex,
-    key_element,
-    n_mask_words,
-    use,
-    used_entry,
-)
+from krimp_spark.codetable.index import N_USED, CoverIndex, key_element, n_mask_words, use, used_entry
 from krimp_spark.codetable.ledger import NEXT_ELEMENT, Ledger, overall_growth, usage_cost
 from krimp_spark.codetable.selection import Selection
 from krimp_spark.itemsets.closed import DRIVER_THREADS
@@ -59,13 +52,13 @@ def _join_elements(selection: Selection) -> None:
     size = np.inf
     while size - (smaller := selection.table.total_bits()) > _LEAST_GAIN * smaller:
         size, offered, n_rounds = smaller, np.zeros(_MARKS, bool), 0
-        while (unions := _next_unions(selection, offered, min(2 ** (n_rounds // _ROUNDS_TO_DOUBLE), _WIDEST))).size:
+        while (unions := _next_unions(selection, offered, n_rounds)).size:
             selection.offer(unions)
             n_rounds += 1
 
 
-def _next_unions(selection: Selection, offered: Flags, breadth: int) -> Itemsets:
-    """A round that stands for `breadth` narrow ones."""
+def _next_unions(selection: Selection, offered: Flags, n_rounds: int) -> Itemsets:
+    breadth = min(2 ** (n_rounds // _ROUNDS_TO_DOUBLE), _WIDEST)  # how many of the first rounds this one stands for
     ledger, n_items, share = selection.ledger, selection.n_items, _SHARE_OF_BEST_GAIN**breadth
     n_elements = int(ledger.totals[NEXT_ELEMENT])
     covers = Itemsets(*_covers(selection.index), selection.index.rows.counts)
