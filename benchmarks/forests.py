@@ -17,8 +17,8 @@ from peers import fast_mice, mice, missforest
 from scipy.stats import gmean, ks_2samp
 
 from krimp_spark import KrimpImputer
-from krimp_spark.evaluation.hiding import Hider
-from krimp_spark.settings import EvaluateSettings
+from krimp_spark.evaluation.amputation import Hider
+from krimp_spark.settings.schema import EvaluateSettings
 
 Imputer = Callable[[pd.DataFrame, int], pd.DataFrame]
 PEERS = {"missForest": missforest, "miceforest": mice}

@@ -9,12 +9,12 @@ import pyarrow as pa
 
 from krimp_spark.evaluation.grid import Grid, Legend
 from krimp_spark.itemsets.vocabulary import Column, Encoder, Vocabulary
-from krimp_spark.mcmc.fields import Field
 from krimp_spark.mcmc.filling import Filling
 from krimp_spark.mcmc.model import SAMPLE_ROWS, fit
-from krimp_spark.mcmc.survey import Survey
-from krimp_spark.partitions import LocalPartitions
-from krimp_spark.settings import Settings
+from krimp_spark.partitions.interface import LocalPartitions
+from krimp_spark.settings.schema import Settings
+from krimp_spark.tables.numbers import Field
+from krimp_spark.tables.profile import Profile
 
 
 def read_grid(file: Path, numbers: Collection[str] = ()) -> tuple[Grid, Legend]:
@@ -28,5 +28,5 @@ def filling_of(columns: dict[str, object], seed: int, **mcmc: object) -> Filling
     batch = pa.record_batch(columns)
     batch = batch.append_column("id", pa.array(np.arange(len(batch))))
     batches = LocalPartitions([batch])
-    model, _ = fit(batches, Survey.gather(batches, seed, SAMPLE_ROWS), Settings(seed=seed, mcmc=mcmc))
+    model, _ = fit(batches, Profile.gather(batches, seed, SAMPLE_ROWS), Settings(seed=seed, mcmc=mcmc))
     return Filling(model, batch, seed)

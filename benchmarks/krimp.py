@@ -12,14 +12,14 @@ import fim
 import numpy as np
 from harness import header, row
 
-from krimp_spark.codetable.krimp import compress
+from krimp_spark.codetable.pipeline import compress
 from krimp_spark.codetable.selection import select
 from krimp_spark.itemsets.closed import closed_sets
 from krimp_spark.itemsets.rows import Rows
 from krimp_spark.itemsets.sets import Itemsets
-from krimp_spark.partitions import LocalPartitions
-from krimp_spark.randomness import derive
-from krimp_spark.settings import KrimpSettings
+from krimp_spark.kernels.randomness import derive
+from krimp_spark.partitions.interface import LocalPartitions
+from krimp_spark.settings.schema import KrimpSettings
 
 PYFIM_SECONDS_THERE = 7.17
 # Data, support, closed sets, seconds to select, standard bits, total bits.

@@ -13,10 +13,10 @@ from harness import arguments, header, row
 
 import krimp_spark
 from krimp_spark.commands.session import start_spark
-from krimp_spark.logs.agents import spelt_out
-from krimp_spark.logs.grammar import grammar
-from krimp_spark.logs.parser import READ, parse
-from krimp_spark.settings import LogSettings, SparkSettings
+from krimp_spark.logs.formats.grammar import grammar
+from krimp_spark.logs.formats.parser import READ, parse
+from krimp_spark.logs.sessions.agents import spelt_out
+from krimp_spark.settings.schema import LogSettings, SparkSettings
 
 # What a user passes on being refused.
 REMEDIES = {

@@ -14,8 +14,8 @@ from harness import arguments, header, krimp_spark, row
 from krimp_spark import rubins_rules
 from krimp_spark.evaluation.task import Answer
 from krimp_spark.evaluation.trials import Experiment, averaged_by_method
-from krimp_spark.mcmc.fields import Field, as_floats, entries, read_numbers
-from krimp_spark.settings import Settings
+from krimp_spark.settings.schema import Settings
+from krimp_spark.tables.numbers import Field, as_floats, entries, read_numbers
 
 MEASUREMENTS = ["length", "diameter", "height", "whole_weight", "shucked_weight", "viscera_weight", "shell_weight"]
 PAPER_MSE = {0.05: 0.0010, 0.1: 0.0013, 0.2: 0.0018, 0.3: 0.0020, 0.4: 0.0029, 0.5: 0.0047, 0.6: 0.0048}

@@ -12,7 +12,7 @@ from harness import arguments, header, row
 
 from krimp_spark.evaluation.trials import FOLDS, Experiment
 from krimp_spark.itemsets.closed import closed_sets_within
-from krimp_spark.settings import Settings
+from krimp_spark.settings.schema import Settings
 
 MOST_CANDIDATES = 320_000  # beyond this, the paper's support is raised
 SUPPORTS = {

@@ -12,7 +12,7 @@ import generated
 import numpy as np
 from harness import header, krimp_spark, row
 
-from krimp_spark.shards import FAN_OUT
+from krimp_spark.partitions.shards import FAN_OUT
 
 SIZES, PROJECTED = (2_000_000, 6_000_000), (10**9, 10**11)
 COMMANDS = "sessionise", "impute", "mcmc"

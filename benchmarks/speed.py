@@ -25,7 +25,7 @@ from harness import arguments, header, row
 
 import krimp_spark
 from krimp_spark.commands.session import start_spark
-from krimp_spark.settings import SparkSettings
+from krimp_spark.settings.schema import SparkSettings
 
 NASA = "logs/nasa_jul95_first200k.log.gz"
 COUNT_LINES = """

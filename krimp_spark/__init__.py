@@ -9,7 +9,7 @@ __version__ = "0.1.0"
 _PUBLIC = {
     **dict.fromkeys(["KrimpImputer", "KrimpImputerModel", "McmcImputer", "McmcImputerModel"], "api.imputers"),
     **dict.fromkeys(["closed_itemsets", "evaluate", "pool", "sessionise"], "api.functions"),
-    "rubins_rules": "evaluation.rubin",
+    "rubins_rules": "pooling.rubin",
     "InputError": "errors",
 }
 __all__ = list(_PUBLIC)

@@ -12,7 +12,7 @@ from pyspark.sql import SparkSession
 
 from krimp_spark.commands.cli import main
 from krimp_spark.commands.session import start_spark
-from krimp_spark.settings import SparkSettings
+from krimp_spark.settings.schema import SparkSettings
 
 
 @pytest.fixture(scope="session")

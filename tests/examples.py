@@ -8,10 +8,10 @@ import pyarrow as pa
 
 from krimp_spark.itemsets.rows import Rows
 from krimp_spark.itemsets.sets import Itemsets
-from krimp_spark.logs.views import Reading, sift
-from krimp_spark.partitions import LocalPartitions
-from krimp_spark.randomness import derive
-from krimp_spark.settings import LogSettings
+from krimp_spark.kernels.randomness import derive
+from krimp_spark.logs.sessions.views import Reading, sift
+from krimp_spark.partitions.interface import LocalPartitions
+from krimp_spark.settings.schema import LogSettings
 
 FIREFOX = "Mozilla/5.0 (Windows NT 10.0; Win64; x64; rv:125.0) Gecko/20100101 Firefox/125.0"
 IPHONE = (

@@ -8,15 +8,15 @@ import pyarrow as pa
 import pytest
 from pyspark.sql.types import StructType
 
-from krimp_spark import shards
 from krimp_spark.engine import writing
 from krimp_spark.engine.files import Location
 from krimp_spark.engine.pandas_tables import in_memory
 from krimp_spark.engine.reading import read_table
 from krimp_spark.engine.spark_partitions import SparkPartitions
 from krimp_spark.engine.thread_partitions import ThreadPartitions, no_spark
-from krimp_spark.partitions import LocalPartitions
-from krimp_spark.settings import Settings
+from krimp_spark.partitions import shards
+from krimp_spark.partitions.interface import LocalPartitions
+from krimp_spark.settings.schema import Settings
 
 
 @pytest.mark.parametrize("engine", ["list", "threads", "spark"])
@@ -28,7 +28,7 @@ def test_rows_reach_their_shard_through_several_rounds(spark, monkeypatch, engin
         "threads": ThreadPartitions(lambda: iter(parts), no_spark, 2, fits_memory=False),
         "spark": SparkPartitions.of(spark.range(900, numPartitions=3)),
     }[engine]
-    dealt = shards.sharded(batches, lambda batch: batch["id"].to_numpy().view(np.uint64), 14).gathered()
+    dealt = shards.sharded(batches, lambda batch: batch["id"].to_numpy().view(np.uint64), 14).collect()
     found = sorted((shard, sorted(rows["id"].to_pylist())) for shard, rows in dealt)
     assert found == [(shard, list(range(shard, 900, 14))) for shard in range(14)]
 
@@ -36,13 +36,13 @@ def test_rows_reach_their_shard_through_several_rounds(spark, monkeypatch, engin
 def test_no_task_gets_more_shards_than_another(spark):
     batches = SparkPartitions.of(spark.range(80, numPartitions=2))
     dealt = shards.sharded(batches, lambda batch: batch["id"].to_numpy().view(np.uint64), 8)
-    assert set(dealt.stream(lambda own: [len(list(own))]).gathered()) == {1}
+    assert set(dealt.stream(lambda own: [len(list(own))]).collect()) == {1}
 
 
 def both_ways(spark, source):
     """Whether the driver read it itself, after checking that Spark reads the same."""
     here, on_spark = (read_table(spark, str(source), Settings(spark=own)) for own in ({}, {"partitions": 1}))
-    rows = [pa.Table.from_batches(table.batches(table.columns).gathered()) for table in (here, on_spark)]
+    rows = [pa.Table.from_batches(table.batches(table.columns).collect()) for table in (here, on_spark)]
     assert here.schema.simpleString() == on_spark.schema.simpleString()
     assert rows[0].sort_by("row_id").to_pylist() == rows[1].sort_by("row_id").to_pylist()
     return bool(here.scan)
@@ -69,7 +69,7 @@ def test_an_irregular_csv_is_left_to_spark(spark, tmp_path, rows):
 
 def test_lines_may_end_in_several_ways(spark, tmp_path):
     (tmp_path / "a.csv").write_text("a,b\r\nu,v\r\nw,x\ny,z\r", newline="")
-    (batch,) = read_table(spark, str(tmp_path / "a.csv"), Settings()).batches(["a", "b"]).gathered()
+    (batch,) = read_table(spark, str(tmp_path / "a.csv"), Settings()).batches(["a", "b"]).collect()
     assert (batch["a"].to_pylist(), batch["b"].to_pylist()) == (["u", "w", "y"], ["v", "x", "z"])
 
 
@@ -82,7 +82,7 @@ def test_the_driver_reads_transactions_as_spark_does(spark, tmp_path):
 def test_numbers_are_read_however_they_are_written(spark, tmp_path):
     texts = ["+1.5", "2.", ".25", "-1E+3", "+inf", "-Infinity", "NA", "7"]
     (tmp_path / "a.csv").write_text("k,x\n" + "".join(f"k,{text}\n" for text in texts))
-    (batch,) = read_table(spark, str(tmp_path / "a.csv"), Settings(), measurements=True).batches(["x"]).gathered()
+    (batch,) = read_table(spark, str(tmp_path / "a.csv"), Settings(), measurements=True).batches(["x"]).collect()
     assert batch["x"].to_pylist() == [1.5, 2, 0.25, -1000, np.inf, -np.inf, None, 7]
 
 

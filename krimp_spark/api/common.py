@@ -8,14 +8,14 @@ import pandas as pd
 from pyspark.sql import DataFrame
 from pyspark.sql.types import NumericType, StringType
 
-from krimp_spark.commands.configuration import checked
 from krimp_spark.engine.pandas_tables import POSITION, like, table_of
 from krimp_spark.engine.reading import frame_table, id_column_of
 from krimp_spark.engine.table import Source, Table
 from krimp_spark.engine.writing import Derived, as_frame
 from krimp_spark.errors import InputError
 from krimp_spark.frames.encoding import IMPUTATION
-from krimp_spark.settings import Settings
+from krimp_spark.settings.loading import checked
+from krimp_spark.settings.schema import Settings
 
 Frame: TypeAlias = DataFrame | pd.DataFrame
 
@@ -38,7 +38,7 @@ def opened(frame: Frame, settings: Settings) -> tuple[Table, Settings]:
 def derived_from(frame: Frame, table: Table, source: Source, derived: Derived, changed: Iterable[str]) -> Frame:
     """The same kind of DataFrame as was given, without any id that was added for the work."""
     if isinstance(frame, pd.DataFrame):
-        batches = source.stream(derived.rows).gathered()
+        batches = source.stream(derived.rows).collect()
         marked = [name for name in table.markers if isinstance(table.schema[name].dataType, StringType | NumericType)]
         return like(frame, batches, dict.fromkeys([*changed, *marked]), IMPUTATION)
     result = as_frame(source, derived)

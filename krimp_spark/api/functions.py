@@ -11,12 +11,12 @@ from pyspark.sql import DataFrame, SparkSession
 from krimp_spark.api.common import Frame, opened, settings_of
 from krimp_spark.engine.writing import as_frame
 from krimp_spark.errors import InputError
-from krimp_spark.evaluation.rubin import Pooled, rubins_rules
 from krimp_spark.evaluation.trials import SCORES, Experiment
 from krimp_spark.frames import patterns, sessions
 from krimp_spark.frames.encoding import IMPUTATION
 from krimp_spark.frames.evaluation import sampled
 from krimp_spark.frames.parsing import parse_logs
+from krimp_spark.pooling.rubin import Pooled, rubins_rules
 
 Given = Mapping[str, Any] | None
 

@@ -14,8 +14,8 @@ from krimp_spark.errors import InputError
 from krimp_spark.frames.encoding import IMPUTED
 from krimp_spark.frames.imputation import Imputation, count_values, impute
 from krimp_spark.frames.numbers import MultipleImputation, mcmc
-from krimp_spark.mcmc.model import Model as NormalModel
-from krimp_spark.progress import log
+from krimp_spark.mcmc.model import NormalModel
+from krimp_spark.partitions.progress import log
 
 
 class _KrimpStage(Stage):
@@ -109,7 +109,7 @@ class McmcImputerModel(_McmcStage, Model):
 def _completed(dataset: Frame, result: Imputation) -> Frame:
     counted, n_rows = (
         [name for name in result.encoding.left_out if name in result.encoding.profiles],
-        result.plan.survey.n_rows,
+        result.plan.profile.n_rows,
     )
     present = count_values(result.table, counted).tolist() if counted else []
     with_holes = (name for name, count in zip(counted, present, strict=True) if count < n_rows)

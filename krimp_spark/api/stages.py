@@ -14,7 +14,7 @@ from krimp_spark.api.common import settings_of
 from krimp_spark.engine.files import Location
 from krimp_spark.engine.publishing import publishing
 from krimp_spark.errors import InputError
-from krimp_spark.settings import Settings
+from krimp_spark.settings.schema import Settings
 
 _METADATA = "metadata/part-00000"
 

@@ -9,15 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from krimp_spark.arrays import Ints
 from krimp_spark.codetable.changes import make_change
 from krimp_spark.codetable.cover import usage_on
 from krimp_spark.codetable.index import ADD, DROP, CoverIndex, Trial, cover_index, new_trial, with_more_room
 from krimp_spark.codetable.table import CodeTable, encoded_size, in_cover_order
 from krimp_spark.codetable.trials import forget, try_change
 from krimp_spark.itemsets.sets import Itemsets
-from krimp_spark.kernel import kernel
-from krimp_spark.partitions import Partitions
+from krimp_spark.kernels.arrays import Ints
+from krimp_spark.kernels.decorators import kernel
+from krimp_spark.partitions.interface import Partitions
 
 ROUNDS = 3
 PROPOSALS = 2_000

@@ -2,8 +2,6 @@
 
 import numpy as np
 
-from krimp_spark.arrays import Ints, Words
-from krimp_spark.bits import ALL, ONE, bit, lowest
 from krimp_spark.codetable.index import (
     ADD,
     END,
@@ -24,7 +22,9 @@ from krimp_spark.codetable.index import (
     rows_where_free,
     take,
 )
-from krimp_spark.kernel import step
+from krimp_spark.kernels.arrays import Ints, Words
+from krimp_spark.kernels.bits import ALL, ONE, bit, lowest
+from krimp_spark.kernels.decorators import step
 
 
 @step

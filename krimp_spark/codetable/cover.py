@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from krimp_spark.arrays import Floats, Ints, Words
-from krimp_spark.bits import ONE, bit, lowest
 from krimp_spark.codetable.table import CodeTable
 from krimp_spark.itemsets.sets import Itemsets
-from krimp_spark.kernel import kernel, step
+from krimp_spark.kernels.arrays import Floats, Ints, Words
+from krimp_spark.kernels.bits import ONE, bit, lowest
+from krimp_spark.kernels.decorators import kernel, step
 
 BIT = 1 << 24
 _PLAIN_LENGTH, _COVERS = 0, 1

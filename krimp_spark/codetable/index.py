@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from krimp_spark.arrays import Bytes, Ints, Words, starts_of
-from krimp_spark.bits import ALL, NONE, ONE, bit, lowest
 from krimp_spark.itemsets.sets import Itemsets
-from krimp_spark.kernel import kernel, prefetch, step
+from krimp_spark.kernels.arrays import Bytes, Ints, Words, starts_of
+from krimp_spark.kernels.bits import ALL, NONE, ONE, bit, lowest
+from krimp_spark.kernels.decorators import kernel, step
+from krimp_spark.kernels.intrinsics import prefetch
 
 ADD, DROP = 1, -1
 START, END, ROOM_END, N_USED = range(4)

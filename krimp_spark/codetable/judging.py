@@ -6,14 +6,14 @@ table, and stop at the first that any of them would make. The leader alone makes
 
 from typing import NamedTuple
 
-from krimp_spark import atomics
-from krimp_spark.arrays import Ints
 from krimp_spark.codetable.changes import make_change
 from krimp_spark.codetable.index import ADD, DROP, CoverIndex, Trial
 from krimp_spark.codetable.ledger import N_FALLEN, NEXT_ELEMENT, TIE, Ledger, book, growth, spelling_of
 from krimp_spark.codetable.trials import forget, try_change
 from krimp_spark.itemsets.sets import Itemsets
-from krimp_spark.kernel import kernel, step
+from krimp_spark.kernels import atomics
+from krimp_spark.kernels.arrays import Ints
+from krimp_spark.kernels.decorators import kernel, step
 
 # The entries of a board, each on a cache line of its own. A search's number is odd while it is open.
 _SEARCH, _SIGN, _FIRST, _UNCLAIMED, _FOUND, _N_INSIDE, BOARD_SIZE = range(0, 112, 16)

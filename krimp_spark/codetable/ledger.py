@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from krimp_spark.arrays import Flags, Floats, Ints
 from krimp_spark.codetable.index import Trial
 from krimp_spark.codetable.table import CodeTable
 from krimp_spark.codetable.trials import forget
-from krimp_spark.kernel import step
+from krimp_spark.kernels.arrays import Flags, Floats, Ints
+from krimp_spark.kernels.decorators import step
 
 TIE = 1e-6  # bits; a smaller difference is rounding
 USES, IN_USE, NEXT_ELEMENT, N_FALLEN = range(4)

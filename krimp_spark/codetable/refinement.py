@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from krimp_spark.arrays import Flags, Floats, Ints
-from krimp_spark.bits import ALL, bit
 from krimp_spark.codetable.index import N_USED, CoverIndex, key_element, n_mask_words, use, used_entry
 from krimp_spark.codetable.ledger import NEXT_ELEMENT, Ledger, overall_growth, usage_cost
 from krimp_spark.codetable.selection import Selection
 from krimp_spark.itemsets.closed import DRIVER_THREADS
 from krimp_spark.itemsets.sets import Itemsets
-from krimp_spark.kernel import kernel, step
-from krimp_spark.randomness import mix
+from krimp_spark.kernels.arrays import Flags, Floats, Ints
+from krimp_spark.kernels.bits import ALL, bit
+from krimp_spark.kernels.decorators import kernel, step
+from krimp_spark.kernels.randomness import mix
 
 MOST_ACCEPTED = 1_000_000
 _ROUND, _UNIONS_PER_ELEMENT, _SHARE_OF_BEST_GAIN = 1000, 2, 0.85

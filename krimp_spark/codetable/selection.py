@@ -6,7 +6,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from krimp_spark.arrays import Floats, Ints
 from krimp_spark.codetable.index import ADD, CoverIndex, Trial, cover_index, new_trial, with_more_room
 from krimp_spark.codetable.judging import BOARD_SIZE, Court, assist, dismiss, lead
 from krimp_spark.codetable.ledger import NEXT_ELEMENT, Ledger, growth, new_ledger
@@ -14,7 +13,8 @@ from krimp_spark.codetable.table import CodeTable, in_cover_order
 from krimp_spark.codetable.trials import forget, try_change
 from krimp_spark.itemsets.closed import DRIVER_THREADS
 from krimp_spark.itemsets.sets import Itemsets
-from krimp_spark.kernel import kernel
+from krimp_spark.kernels.arrays import Floats, Ints
+from krimp_spark.kernels.decorators import kernel
 
 _MOST_THREADS = 16  # more would mostly try candidates that lie beyond the next acceptance
 _LEAST_TO_SHARE = 20_000

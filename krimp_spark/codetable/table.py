@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from krimp_spark.arrays import Floats, Ints
 from krimp_spark.itemsets.sets import Itemsets
+from krimp_spark.kernels.arrays import Floats, Ints
 
 
 class CodeTable(NamedTuple):

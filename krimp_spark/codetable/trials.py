@@ -2,8 +2,6 @@
 
 import numpy as np
 
-from krimp_spark.arrays import Ints
-from krimp_spark.bits import ONE, bit, lowest
 from krimp_spark.codetable.index import (
     DROP,
     END,
@@ -26,7 +24,10 @@ from krimp_spark.codetable.index import (
     use,
     used_entry,
 )
-from krimp_spark.kernel import local_word, step
+from krimp_spark.kernels.arrays import Ints
+from krimp_spark.kernels.bits import ONE, bit, lowest
+from krimp_spark.kernels.decorators import step
+from krimp_spark.kernels.intrinsics import local_word
 
 
 @step

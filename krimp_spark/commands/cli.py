@@ -140,8 +140,8 @@ def main() -> None:
 
 def _command(name: str, text: str, options: list[Decorator], needs_output: bool = True) -> click.Command:
     def start(sources: tuple[str, ...], output: str | None, config: str | None, **overrides: Any) -> None:
-        from krimp_spark.commands.configuration import load_settings
         from krimp_spark.errors import InputError
+        from krimp_spark.settings.loading import load_settings
 
         try:
             settings = load_settings(config, overrides)
@@ -176,4 +176,4 @@ promote = _command("promote", "Score two models on a table, and write the better
 @main.command("settings")
 def print_settings() -> None:
     """Print every setting, explained and at its default."""
-    click.echo(files("krimp_spark").joinpath("settings.toml").read_text(encoding="utf-8"), nl=False)
+    click.echo(files("krimp_spark.settings").joinpath("settings.toml").read_text(encoding="utf-8"), nl=False)

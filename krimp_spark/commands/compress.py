@@ -8,8 +8,8 @@ from krimp_spark.engine.files import Location
 from krimp_spark.engine.krimp_models import TableModel, save_model
 from krimp_spark.engine.reading import read_table
 from krimp_spark.frames.patterns import code_table
-from krimp_spark.report import exhibits
-from krimp_spark.settings import Settings
+from krimp_spark.report import model_charts as exhibits
+from krimp_spark.settings.schema import Settings
 
 
 def compress(sources: Sequence[str], folder: Location, settings: Settings) -> Outcome:

@@ -10,7 +10,7 @@ from pyspark.sql import SparkSession
 from rich.console import Console
 from rich.text import Text
 
-from krimp_spark.progress import log
+from krimp_spark.partitions.progress import log
 
 _SECONDS_BETWEEN_LINES = 10
 

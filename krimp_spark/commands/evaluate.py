@@ -19,8 +19,8 @@ from krimp_spark.evaluation.trials import SCORES, Experiment, Trial, averaged_by
 from krimp_spark.evaluation.verdict import AIMS, ranking, recommendation
 from krimp_spark.frames.evaluation import Sampled, counterpart, sampled
 from krimp_spark.frames.saved_models import as_method
-from krimp_spark.report.content import Exhibit, Section, table
-from krimp_spark.settings import Settings
+from krimp_spark.report.content import Chart, Section, table
+from krimp_spark.settings.schema import Settings
 
 _HEADINGS = {
     "accuracy": ("right %", ".1f"),
@@ -68,13 +68,13 @@ def evaluate(sources: Sequence[str], folder: Location, settings: Settings) -> Ou
         summary += ["", *verdict]
         metrics["best"] = {aim.key: ranked[0] for aim in AIMS if (ranked := ranking(by_method, aim))}
     notes = [f"{name} has no scores. {why}" for name, why in experiment.failures.items()]
-    if not sample.survey.is_whole:
+    if not sample.profile.is_whole:
         notes.append(
             f"Every method was evaluated on one machine, on a sample of {sample.truth.size:,} of the "
-            f"{sample.survey.n_rows:,} rows. With all rows they may do better."
+            f"{sample.profile.n_rows:,} rows. With all rows they may do better."
         )
     notes += column_notes({"Not evaluated": sample.left_out})
-    counts = {"rows": sample.survey.n_rows, "rows_evaluated": sample.truth.size}
+    counts = {"rows": sample.profile.n_rows, "rows_evaluated": sample.truth.size}
     findings = said[:1] + [sentence for sentence in said if not sentence.startswith("For ")] or [
         f"Scored {wanted.completed}."
     ]
@@ -115,7 +115,7 @@ def _design_line(experiment: Experiment) -> str:
     return f"Hid {hider.rate:.1%} of the cells {how}, {times}. Each method learned from {learned}."
 
 
-def score_tables(by_method: dict[str, Scores], experiment: Experiment) -> list[Exhibit]:
+def score_tables(by_method: dict[str, Scores], experiment: Experiment) -> list[Chart]:
     scorer, tables = experiment.scorer, []
     titles = {
         CODE_SCORES: f"Categories and sets. Delta is the share of {scorer.itemsets.size:,} closed itemsets whose "

@@ -5,7 +5,6 @@ from textwrap import shorten
 
 import numpy as np
 
-from krimp_spark.arrays import Floats
 from krimp_spark.commands.outcome import Outcome
 from krimp_spark.commands.reporting import (
     column_notes,
@@ -21,10 +20,12 @@ from krimp_spark.engine.reading import read_own, read_table
 from krimp_spark.engine.writing import write_derived
 from krimp_spark.frames import imputation as frames
 from krimp_spark.frames.encoding import encoded
-from krimp_spark.progress import stage
-from krimp_spark.report import content, exhibits
+from krimp_spark.kernels.arrays import Floats
+from krimp_spark.partitions.progress import stage
+from krimp_spark.report import content
+from krimp_spark.report import model_charts as exhibits
 from krimp_spark.report.content import Section
-from krimp_spark.settings import Settings
+from krimp_spark.settings.schema import Settings
 
 _LONGEST_LIST = 400  # characters
 
@@ -34,12 +35,12 @@ def impute(sources: Sequence[str], folder: Location, settings: Settings) -> Outc
     model = load_model(Location.of(spark, settings.impute.model)) if settings.impute.model else None
     table = read_table(spark, sources[0], settings, _text_columns(model) if model else ())
     result = frames.impute(table, settings, model)
-    plan, n_rows, n_copies = result.plan, result.plan.survey.n_rows, settings.impute.imputations
+    plan, n_rows, n_copies = result.plan, result.plan.profile.n_rows, settings.impute.imputations
     with stage("fill", "Filling and writing the rows"):
         write_derived(result.source(), {"data": result.data()}, folder)
     save_model(result.model, folder / "model")
 
-    vocabulary, before, bins = plan.model.vocabulary, plan.survey.supports.astype(float), result.encoding.recoding.bins
+    vocabulary, before, bins = plan.model.vocabulary, plan.profile.supports.astype(float), result.encoding.recoding.bins
     after = _supports(result, folder / "data") if plan.has_work else before
     gains = np.rint(np.bincount(vocabulary.item_columns, after - before)).astype(int).tolist()
     filled = {name: gain for (name, _), gain in zip(vocabulary.columns, gains, strict=False) if gain}
@@ -102,7 +103,7 @@ def unfilled_notes(result: frames.Imputation) -> Iterator[str]:
         ),
     }
     for reason, applies in reasons.items():
-        if listed := [names[kind] for kind in kinds[applies & (plan.survey.holes > 0)]]:
+        if listed := [names[kind] for kind in kinds[applies & (plan.profile.holes > 0)]]:
             yield f"{reason}: {shorten(', '.join(listed), _LONGEST_LIST)}."
     for column, telling in plan.told_apart.items():
         yield (
@@ -117,5 +118,5 @@ def _unseen_notes(result: frames.Imputation) -> Iterator[str]:
         n_observed = result.encoding.profiles[name].n_observed
         if name in result.encoding.recoding.bins:
             continue
-        if n_unseen := n_observed - result.plan.survey.supports[vocabulary.items_of(position)].sum():
+        if n_unseen := n_observed - result.plan.profile.supports[vocabulary.items_of(position)].sum():
             yield f"{n_unseen / n_observed:.1%} of the values of {name} are new to the model. They are kept."

@@ -26,7 +26,7 @@ from krimp_spark.engine.files import Location, matching
 from krimp_spark.engine.publishing import publishing
 from krimp_spark.engine.reading import is_catalog_table
 from krimp_spark.errors import InputError
-from krimp_spark.settings import Settings
+from krimp_spark.settings.schema import Settings
 
 _COMMANDS: dict[str, Command] = {
     command.__name__: command for command in (sessionise, mine, compress, impute, mcmc, evaluate, pool, promote)

@@ -13,11 +13,12 @@ from krimp_spark.engine.reading import read_table
 from krimp_spark.engine.writing import write_derived
 from krimp_spark.frames import numbers as frames
 from krimp_spark.mcmc.layout import places_among
-from krimp_spark.mcmc.model import Model
-from krimp_spark.progress import stage
-from krimp_spark.report import content, exhibits
+from krimp_spark.mcmc.model import NormalModel
+from krimp_spark.partitions.progress import stage
+from krimp_spark.report import content
+from krimp_spark.report import model_charts as exhibits
 from krimp_spark.report.content import Section
-from krimp_spark.settings import Settings
+from krimp_spark.settings.schema import Settings
 
 
 def mcmc(sources: Sequence[str], folder: Location, settings: Settings) -> Outcome:
@@ -27,7 +28,7 @@ def mcmc(sources: Sequence[str], folder: Location, settings: Settings) -> Outcom
     result = frames.mcmc(table, settings, saved)
     with stage("fill", "Filling and writing the rows"):
         write_derived(result.source, result.tables, folder)
-    model, n_rows, n_imputations = result.model, result.survey.n_rows, settings.mcmc.imputations
+    model, n_rows, n_imputations = result.model, result.profile.n_rows, settings.mcmc.imputations
     save_model(model, folder / "model")
 
     counts = {
@@ -55,13 +56,13 @@ def mcmc(sources: Sequence[str], folder: Location, settings: Settings) -> Outcom
             paragraphs=summary[:-1],
             exhibits=[content.counts("Numbers filled", result.filled, 8)],
         ),
-        exhibits.number_distributions(model, result.survey.sample, settings.seed),
+        exhibits.number_distributions(model, result.profile.sample, settings.seed),
         exhibits.traces(model),
     ]
     return Outcome(summary, notes, counts, metrics, [finding], sections)
 
 
-def _model_lines(model: Model) -> Iterator[str]:
+def _model_lines(model: NormalModel) -> Iterator[str]:
     layout, posterior = model.layout, model.posterior
     covariance = f"{model.rank} hidden factor(s)" if model.rank else "a full covariance"
     chains = f"Chains on {model.n_shards:,} shards" if model.n_shards else "Shared chains"
@@ -81,5 +82,5 @@ def _model_lines(model: Model) -> Iterator[str]:
 
 def _unknown_level_notes(result: frames.MultipleImputation) -> Iterator[str]:
     for name, values in result.model.layout.levels.items():
-        if share := np.mean(places_among(result.survey.sample[name], values) < 0):
+        if share := np.mean(places_among(result.profile.sample[name], values) < 0):
             yield f"In {share:.1%} of the rows, {name} has a value that the model lacks. It counts as the commonest."

@@ -8,8 +8,8 @@ from krimp_spark.engine.files import Location
 from krimp_spark.engine.reading import read_table
 from krimp_spark.engine.writing import write_derived
 from krimp_spark.frames.patterns import closed_itemsets
-from krimp_spark.progress import stage
-from krimp_spark.settings import Settings
+from krimp_spark.partitions.progress import stage
+from krimp_spark.settings.schema import Settings
 
 
 def mine(sources: Sequence[str], folder: Location, settings: Settings) -> Outcome:

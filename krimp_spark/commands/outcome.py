@@ -9,10 +9,10 @@ from pydantic import TypeAdapter
 from krimp_spark.commands.quality import check_quality
 from krimp_spark.engine.files import Location
 from krimp_spark.engine.results import REPORT, write_manifest
-from krimp_spark.progress import timing
+from krimp_spark.partitions.progress import timing
 from krimp_spark.report.content import Section
 from krimp_spark.report.page import page
-from krimp_spark.settings import Settings
+from krimp_spark.settings.schema import Settings
 
 _STORED = "_outcome.json"
 # Notes on how things were done, as against those that bear on what the result is worth.

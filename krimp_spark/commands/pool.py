@@ -13,12 +13,12 @@ from krimp_spark.engine.columns import quoted
 from krimp_spark.engine.files import Location
 from krimp_spark.engine.results import whole_result
 from krimp_spark.errors import InputError
-from krimp_spark.evaluation.rubin import Pooled
 from krimp_spark.frames.pooling import Estimate, Pooler
 from krimp_spark.frames.terms import MOST_VALUES, Term
-from krimp_spark.progress import stage
+from krimp_spark.partitions.progress import stage
+from krimp_spark.pooling.rubin import Pooled
 from krimp_spark.report import content
-from krimp_spark.settings import PoolSettings, Settings
+from krimp_spark.settings.schema import PoolSettings, Settings
 
 _MOST_PRINTED = 200
 

@@ -14,7 +14,7 @@ from krimp_spark.evaluation.verdict import AIMS
 from krimp_spark.frames.evaluation import sampled
 from krimp_spark.frames.saved_models import as_method
 from krimp_spark.report.content import Section
-from krimp_spark.settings import Settings
+from krimp_spark.settings.schema import Settings
 
 
 def promote(sources: Sequence[str], folder: Location, settings: Settings) -> Outcome:

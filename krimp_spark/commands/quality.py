@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from krimp_spark.errors import InputError
-from krimp_spark.settings import QualitySettings
+from krimp_spark.settings.schema import QualitySettings
 
 _SCORES = {"min_accuracy": "accuracy", "max_support_error": "support_error", "max_relative_mse": "relative_mse"}
 

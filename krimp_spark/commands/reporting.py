@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from krimp_spark.codetable.krimp import Compression
+from krimp_spark.codetable.pipeline import Compression
 from krimp_spark.frames.encoding import Encoding
 
 _MOST_COLUMNS_LISTED = 12

@@ -14,7 +14,7 @@ from krimp_spark.engine.files import Location, distinct_files, matching
 from krimp_spark.engine.reading import is_catalog_table
 from krimp_spark.engine.results import whole_result
 from krimp_spark.errors import InputError, TooLittleData
-from krimp_spark.settings import Settings
+from krimp_spark.settings.schema import Settings
 
 
 def run(sources: Sequence[str], folder: Location, settings: Settings, drafts: Sequence[Location] = ()) -> Outcome:

@@ -13,7 +13,7 @@ from pyspark import SparkConf, SparkContext
 from pyspark.sql import SparkSession
 
 from krimp_spark.errors import InputError
-from krimp_spark.settings import SparkSettings
+from krimp_spark.settings.schema import SparkSettings
 
 _DEFAULTS = {
     "spark.hadoop.fs.file.checksum.verify": "false",  # looking for its checksum fails on a name with a colon

@@ -13,12 +13,12 @@ from krimp_spark.frames import sessions as frames
 from krimp_spark.frames.parsing import COPY, Parsed, parse_logs
 from krimp_spark.frames.robots import IMPUTED_ROBOT
 from krimp_spark.logs import window
-from krimp_spark.logs.counts import SessionCounts
-from krimp_spark.logs.hosts import holds_address
-from krimp_spark.logs.sessions import TOO_FAST
-from krimp_spark.progress import stage
-from krimp_spark.report import log_exhibits
-from krimp_spark.settings import Gap, Settings
+from krimp_spark.logs.sessions.building import TOO_FAST
+from krimp_spark.logs.sessions.counts import SessionCounts
+from krimp_spark.logs.sessions.hosts import holds_address
+from krimp_spark.partitions.progress import stage
+from krimp_spark.report import log_charts as log_exhibits
+from krimp_spark.settings.schema import Gap, Settings
 
 _LEAST_VIEWS_TO_JUDGE = 50
 

@@ -17,7 +17,7 @@ from krimp_spark.engine import local_lines
 from krimp_spark.engine.columns import quoted
 from krimp_spark.engine.files import Location
 from krimp_spark.errors import InputError
-from krimp_spark.progress import log
+from krimp_spark.partitions.progress import log
 
 UNDECODABLE = "\ufffd"
 STRAY_QUOTE = 'has a stray double quote. Put its cell in quotes, and double the quote within it ("5"" disk")'

@@ -5,10 +5,10 @@ from pyspark.sql import functions as F
 
 from krimp_spark.engine.columns import quoted
 from krimp_spark.errors import InputError
-from krimp_spark.logs import variables as v
 from krimp_spark.logs import window
-from krimp_spark.logs.formats import EVENT_KEYS, ROLES, mapped
-from krimp_spark.settings import LogSettings
+from krimp_spark.logs.formats import variables as v
+from krimp_spark.logs.formats.known import EVENT_KEYS, ROLES, mapped
+from krimp_spark.settings.schema import LogSettings
 
 _NEEDS = {"time": {v.TIME}, "address": {v.ADDRESS, v.FORWARDED, v.VISITOR}, "path": {v.PATH, v.REQUEST}}
 

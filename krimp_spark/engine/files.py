@@ -16,7 +16,7 @@ from pyspark.sql import SparkSession
 
 from krimp_spark.engine.cluster import has_jvm, is_local_mode
 from krimp_spark.errors import InputError
-from krimp_spark.settings import SparkSettings
+from krimp_spark.settings.schema import SparkSettings
 
 _GLOB_CHARACTER = re.compile(r"([*?\[\]{}\\])")
 _COMPRESSED = (".gz", ".gzip", ".bz2", ".deflate", ".snappy")

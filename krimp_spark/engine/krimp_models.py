@@ -5,24 +5,24 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from krimp_spark.arrays import starts_of
-from krimp_spark.codetable.krimp import Compression
+from krimp_spark.codetable.pipeline import Compression
 from krimp_spark.codetable.table import CodeTable
-from krimp_spark.completion.model import Model
 from krimp_spark.engine.files import Location
 from krimp_spark.engine.model_files import VISIBLE, opened_model, read_part, write_about, write_part
+from krimp_spark.impute.model import ItemModel
+from krimp_spark.impute.network.network import Network
 from krimp_spark.itemsets.sets import Itemsets
 from krimp_spark.itemsets.vocabulary import Column, Vocabulary
-from krimp_spark.tabular.bins import Bins
-from krimp_spark.tabular.recoding import Pool, Recoding
-from krimp_spark.tabular.trends import Trend
-from krimp_spark.weighted.network import Network
+from krimp_spark.kernels.arrays import starts_of
+from krimp_spark.tables.bins import Bins
+from krimp_spark.tables.recoding import Pool, Recoding
+from krimp_spark.tables.trends import Trend
 
 _ABOUT, _ITEMS, _KNOWN, _NETWORKS = "_model.json", "_items.parquet", "_known.parquet", "_networks.parquet"
 
 
 class TableModel(NamedTuple):
-    items: Model
+    items: ItemModel
     recoding: Recoding
 
     def values_of(self, position: int) -> pa.Array:
@@ -74,7 +74,7 @@ def load_model(place: Location) -> TableModel:
         table = CodeTable(elements.take(elements.lengths > 1), elements.counts[elements.lengths == 1])
         compression = Compression(table, about["min_support"], about["n_candidates"], about["exact"])
         networks = [_network(row, vocabulary) for row in read_part(folder / _NETWORKS).to_pylist()]
-        model = Model(vocabulary, compression, _sets(known), networks)
+        model = ItemModel(vocabulary, compression, _sets(known), networks)
         bins = {name: Bins(np.array(own["tops"]), np.array(own["donors"])) for name, own in about["bins"].items()}
         pools = {name: Pool(**own) for name, own in about["pools"].items()}
         recoding = Recoding(bins, pools, [Trend(**own) for own in about["trends"]])

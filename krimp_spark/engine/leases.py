@@ -17,7 +17,7 @@ from py4j.protocol import Py4JJavaError
 
 from krimp_spark.engine.files import Location
 from krimp_spark.errors import InputError
-from krimp_spark.progress import log
+from krimp_spark.partitions.progress import log
 
 RENEWAL_SECONDS, EXPIRY_SECONDS = 1.0, 60.0
 STORE_ERRORS = OSError, Py4JJavaError

@@ -10,7 +10,7 @@ import pyarrow as pa
 from krimp_spark.engine.files import Location
 from krimp_spark.engine.text_lines import LONGEST_KEPT
 from krimp_spark.errors import InputError
-from krimp_spark.logs.parser import as_lines
+from krimp_spark.logs.formats.parser import as_lines
 from krimp_spark.logs.pieces import Split
 
 CHUNK_BYTES = 8 << 20

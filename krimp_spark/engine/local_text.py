@@ -8,11 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from krimp_spark.arrays import starts_of
 from krimp_spark.engine import local_lines
 from krimp_spark.engine.delimited import Head
 from krimp_spark.engine.files import Location
 from krimp_spark.engine.local_tables import LocalTable
+from krimp_spark.kernels.arrays import starts_of
 
 _MOST_BYTES = 100_000_000  # unpacked
 

@@ -23,7 +23,7 @@ from krimp_spark.engine.thread_partitions import ThreadPartitions, no_spark
 from krimp_spark.errors import InputError
 from krimp_spark.logs import window
 from krimp_spark.logs.pieces import Split
-from krimp_spark.settings import LogSettings
+from krimp_spark.settings.schema import LogSettings
 
 _UNREADABLE = {
     b"\x1f\x8b": "is gzipped, but its name does not end in .gz. Rename it",

@@ -18,7 +18,7 @@ from krimp_spark.errors import InputError
 from krimp_spark.logs import window
 from krimp_spark.logs.pieces import times_of
 from krimp_spark.logs.window import Span
-from krimp_spark.settings import LogSettings
+from krimp_spark.settings.schema import LogSettings
 
 _EXCERPTS, _EXCERPT_BYTES = 8, 16_384
 _SKIMMED_LINES = 50_000

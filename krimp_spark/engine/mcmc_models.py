@@ -7,11 +7,11 @@ from krimp_spark.engine.files import Location
 from krimp_spark.engine.model_files import VISIBLE, opened_model, read_part, write_about, write_part
 from krimp_spark.mcmc.chains import Posterior
 from krimp_spark.mcmc.donors import Donors
-from krimp_spark.mcmc.fields import Field
 from krimp_spark.mcmc.layout import Layout
-from krimp_spark.mcmc.model import Model
+from krimp_spark.mcmc.model import NormalModel
 from krimp_spark.mcmc.normal import Parameters
 from krimp_spark.mcmc.scales import Scale
+from krimp_spark.tables.numbers import Field
 
 _ABOUT, _PARAMETERS, _DONORS = "_mcmc.json", "_parameters.parquet", "_donors.parquet"
 _FIELD = [("column", pa.string()), ("key", pa.string())]
@@ -19,7 +19,7 @@ _SCALE = [(name, pa.from_numpy_dtype(kind)) for name, kind in Scale.__annotation
 _NUMBERS = pa.list_(pa.float64())
 
 
-def save_model(model: Model, folder: Location) -> None:
+def save_model(model: NormalModel, folder: Location) -> None:
     layout, posterior = model.layout, model.posterior
     scales = [field._asdict() | scale._asdict() for field, scale in zip(layout.fields, layout.scales, strict=True)]
     write_part(folder / VISIBLE, pa.Table.from_pylist(scales, pa.schema(_FIELD + _SCALE)))
@@ -35,7 +35,7 @@ def save_model(model: Model, folder: Location) -> None:
     write_about(folder / _ABOUT, about)
 
 
-def load_model(place: Location) -> Model:
+def load_model(place: Location) -> NormalModel:
     with opened_model(place, _ABOUT, "mcmc") as (folder, about):
         rows = read_part(folder / VISIBLE).to_pylist()
         fields = [Field(row.pop("column"), row.pop("key")) for row in rows]
@@ -51,6 +51,6 @@ def load_model(place: Location) -> Model:
         }
         if list(donors) != [place for place, scale in enumerate(layout.scales) if scale.from_donors]:
             raise ValueError("its files do not belong together")
-        return Model(
+        return NormalModel(
             layout, Posterior(mean, draws, **about["convergence"], traces={}), donors, about["rank"], about["shards"]
         )

@@ -14,8 +14,8 @@ from krimp_spark.engine.delimited import UNDECODABLE, check_quotes
 from krimp_spark.engine.files import Location
 from krimp_spark.engine.table import Table
 from krimp_spark.errors import InputError
-from krimp_spark.settings import TableSettings
-from krimp_spark.tabular.rules import nulled
+from krimp_spark.settings.schema import TableSettings
+from krimp_spark.tables.rules import nulled
 
 # Exact text survives as a number: no leading zeros, and no more digits than the type holds. Its decimals are all in
 # their shortest form or all of one width, so that versions 3.1 and 3.10 stay apart.

@@ -22,9 +22,9 @@ from krimp_spark.engine.number_types import with_number_types
 from krimp_spark.engine.results import whole_result
 from krimp_spark.engine.table import Table
 from krimp_spark.errors import InputError
-from krimp_spark.progress import stage
-from krimp_spark.randomness import row_keys
-from krimp_spark.settings import Settings
+from krimp_spark.kernels.randomness import row_keys
+from krimp_spark.partitions.progress import stage
+from krimp_spark.settings.schema import Settings
 
 ROW_ID = "row_id"
 _MOST_IDS_ON_DRIVER = 20_000_000

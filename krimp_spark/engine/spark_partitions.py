@@ -15,7 +15,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql.types import StructType
 
 from krimp_spark.engine.cluster import dealt_in_turn, n_cores, n_partitions
-from krimp_spark.partitions import Block, Partitions, Result
+from krimp_spark.partitions.interface import Block, Partitions, Result
 
 Batches = Iterable[pa.RecordBatch]
 
@@ -56,7 +56,7 @@ class SparkPartitions(Partitions[Block]):
             results = _opened(results.repartition(count)).map(itemgetter(1)).stream(merged)._stored()
         return [pickle.loads(row.block) for row in results.collect()]
 
-    def regroup(
+    def shuffle(
         self,
         split: Callable[[Block], Iterable[tuple[int, Result]]],
         merge: Callable[[Iterable[Result]], Iterable[Result]],

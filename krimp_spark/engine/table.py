@@ -12,8 +12,8 @@ from pyspark.sql.types import DataType, IntegralType, StructField, StructType
 from krimp_spark.engine.columns import arrow_type, quoted, require_columns
 from krimp_spark.engine.spark_partitions import SparkPartitions
 from krimp_spark.engine.thread_partitions import ThreadPartitions
-from krimp_spark.settings import TableSettings
-from krimp_spark.tabular.rules import without_markers
+from krimp_spark.settings.schema import TableSettings
+from krimp_spark.tables.rules import without_markers
 
 _KEY = "id of the row"
 

@@ -3,7 +3,7 @@
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from krimp_spark.logs.grammar import MAX_LINE_BYTES
+from krimp_spark.logs.formats.grammar import MAX_LINE_BYTES
 
 LONGEST_KEPT = MAX_LINE_BYTES + 1000  # enough of a line's end to show that it is too long
 # Hadoop passes over a longer line. Without a limit, it would fill the JVM's memory with one.

@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from krimp_spark.engine.spark_partitions import SparkPartitions
 from krimp_spark.engine.spills import Shelf, Spill
-from krimp_spark.partitions import Block, Partitions, Result
+from krimp_spark.partitions.interface import Block, Partitions, Result
 
 
 def no_spark() -> NoReturn:
@@ -60,7 +60,7 @@ class ThreadPartitions(Partitions[Block]):
             finally:
                 stopped.set()
 
-    def regroup(
+    def shuffle(
         self,
         split: Callable[[Block], Iterable[tuple[int, Result]]],
         merge: Callable[[Iterable[Result]], Iterable[Result]],
@@ -69,20 +69,20 @@ class ThreadPartitions(Partitions[Block]):
         store = self._store()
         tickets: list[list[Any]] = [[] for _ in range(groups)]
         dealt = self.stream(lambda blocks: ((key, store.put(piece)) for block in blocks for key, piece in split(block)))
-        for key, ticket in dealt.gathered():
+        for key, ticket in dealt.collect():
             tickets[key].append(ticket)
 
         def merged(keys: Iterable[int]) -> Iterator[tuple[int, Result]]:
             return ((key, block) for key in keys if tickets[key] for block in merge(map(store.get, tickets[key])))
 
-        return self._again(range(groups), merged, lambda: self.to_spark().regroup(split, merge, groups))
+        return self._again(range(groups), merged, lambda: self.to_spark().shuffle(split, merge, groups))
 
     def cached(self) -> AbstractContextManager[Partitions[Block]]:
         return nullcontext(self.persisted())
 
     def persisted(self) -> "ThreadPartitions[Block]":
         store = self._store()
-        return self._again(self.map(store.put).gathered(), partial(map, store.get), self.to_spark)
+        return self._again(self.map(store.put).collect(), partial(map, store.get), self.to_spark)
 
     def release(self) -> None:
         """A spill goes with the last reference to it."""

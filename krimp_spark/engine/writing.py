@@ -19,7 +19,7 @@ from krimp_spark.engine.files import Location
 from krimp_spark.engine.local_parquet import SPARK_SCHEMA_KEY
 from krimp_spark.engine.spark_partitions import Batches, SparkPartitions
 from krimp_spark.engine.thread_partitions import ThreadPartitions
-from krimp_spark.texts import plain_columns
+from krimp_spark.kernels.dictionaries import plain_columns
 
 Blocks = SparkPartitions[Any] | ThreadPartitions[Any]
 

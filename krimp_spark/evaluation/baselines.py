@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from krimp_spark.arrays import Floats, Ints
 from krimp_spark.evaluation.grid import HOLE
 from krimp_spark.evaluation.task import Answer, Task
+from krimp_spark.kernels.arrays import Floats, Ints
 
 _LEAF_ROWS = 10
 _NORMAL_MAD = 0.6745

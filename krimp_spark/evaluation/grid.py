@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from krimp_spark.arrays import Flags, Floats, Ints, Words, starts_of
 from krimp_spark.itemsets.rows import HoleKinds, Rows
 from krimp_spark.itemsets.sets import Itemsets
 from krimp_spark.itemsets.vocabulary import Encoder
-from krimp_spark.mcmc.fields import Field, read_numbers
+from krimp_spark.kernels.arrays import Flags, Floats, Ints, Words, starts_of
+from krimp_spark.tables.numbers import Field, read_numbers
 
 HOLE = -1
 

@@ -6,20 +6,20 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from krimp_spark.arrays import Words
-from krimp_spark.completion import model as krimp
 from krimp_spark.evaluation import baselines
 from krimp_spark.evaluation.grid import HOLE, Grid, Legend
-from krimp_spark.evaluation.network import structural_em
+from krimp_spark.evaluation.structural_em import structural_em
 from krimp_spark.evaluation.task import Answer, Imputer, Task
+from krimp_spark.impute import model as krimp
 from krimp_spark.itemsets.vocabulary import Encoder
+from krimp_spark.kernels.arrays import Words
 from krimp_spark.mcmc import model as normal
-from krimp_spark.mcmc.fields import by_column, with_numbers
 from krimp_spark.mcmc.filling import Filling
-from krimp_spark.mcmc.survey import Survey
-from krimp_spark.partitions import LocalPartitions
-from krimp_spark.settings import TableSettings
-from krimp_spark.tabular.bins import Bins
+from krimp_spark.partitions.interface import LocalPartitions
+from krimp_spark.settings.schema import TableSettings
+from krimp_spark.tables.bins import Bins
+from krimp_spark.tables.numbers import by_column, with_numbers
+from krimp_spark.tables.profile import Profile
 
 
 class Method(NamedTuple):
@@ -85,7 +85,7 @@ def by_mcmc(task: Task) -> Answer:
     own = task.settings.mcmc.model_copy(update={"columns": ()})
     settings = task.settings.model_copy(update={"mcmc": own, "table": TableSettings()})
     train = LocalPartitions([_as_batch(task, task.train)])
-    model, _ = normal.fit(train, Survey.gather(train, settings.seed, normal.SAMPLE_ROWS), settings)
+    model, _ = normal.fit(train, Profile.gather(train, settings.seed, normal.SAMPLE_ROWS), settings)
     filling = Filling(model, _as_batch(task, task.target), settings.seed)
     own_places = [at for at, field in enumerate(model.layout.fields) if field in task.legend.fields]
     places = [task.legend.fields.index(model.layout.fields[at]) for at in own_places]

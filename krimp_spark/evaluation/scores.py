@@ -4,12 +4,12 @@ from functools import cached_property
 
 import numpy as np
 
-from krimp_spark.arrays import Flags, Floats, Ints
 from krimp_spark.codetable.selection import select
 from krimp_spark.evaluation.grid import HOLE, Grid, Legend
 from krimp_spark.evaluation.task import Answer
 from krimp_spark.itemsets.closed import closed_sets_within
 from krimp_spark.itemsets.sets import Itemsets
+from krimp_spark.kernels.arrays import Flags, Floats, Ints
 
 CODE_SCORES = ("accuracy", "restored", "delta", "support_error", "size")
 NUMBER_SCORES = ("mse", "mad", "relative_mse", "coverage")

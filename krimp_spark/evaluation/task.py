@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from krimp_spark.arrays import Floats, Ints
 from krimp_spark.evaluation.grid import Grid, Legend
-from krimp_spark.settings import Settings
+from krimp_spark.kernels.arrays import Floats, Ints
+from krimp_spark.settings.schema import Settings
 
 
 class Task(NamedTuple):

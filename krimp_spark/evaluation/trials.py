@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from krimp_spark.arrays import Flags
 from krimp_spark.errors import InputError, TooLittleData
+from krimp_spark.evaluation.amputation import Hider
 from krimp_spark.evaluation.grid import Grid, Legend
-from krimp_spark.evaluation.hiding import Hider
 from krimp_spark.evaluation.methods import METHODS, Method
 from krimp_spark.evaluation.scores import CODE_SCORES, NUMBER_SCORES, Scorer, Scores
 from krimp_spark.evaluation.task import Answer, Task
-from krimp_spark.progress import stage
-from krimp_spark.settings import Settings, support_count
+from krimp_spark.kernels.arrays import Flags
+from krimp_spark.partitions.progress import stage
+from krimp_spark.settings.schema import Settings, support_count
 
 SCORES = (*CODE_SCORES, *NUMBER_SCORES, "seconds")
 FOLDS = 10

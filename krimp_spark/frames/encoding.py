@@ -12,13 +12,13 @@ from krimp_spark.engine.spark_partitions import SparkPartitions
 from krimp_spark.engine.table import Table
 from krimp_spark.engine.thread_partitions import ThreadPartitions
 from krimp_spark.errors import InputError
-from krimp_spark.frames.profiles import FEW_VALUES, Profile, profiles_of
+from krimp_spark.frames.profiles import FEW_VALUES, ValueCounts, profiles_of
+from krimp_spark.impute.batches import Translator
 from krimp_spark.itemsets.rows import Rows
 from krimp_spark.itemsets.vocabulary import Column, Encoder, Vocabulary
-from krimp_spark.logs.sessions import DERIVED_FROM_PAGES, is_sessions
-from krimp_spark.settings import Settings, TableSettings
-from krimp_spark.tabular.completing import Translator
-from krimp_spark.tabular.recoding import Recoding
+from krimp_spark.logs.sessions.building import DERIVED_FROM_PAGES, is_sessions
+from krimp_spark.settings.schema import Settings, TableSettings
+from krimp_spark.tables.recoding import Recoding
 
 IMPUTED, IMPUTATION = "imputed", "imputation"
 NUMERIC = "numeric"
@@ -28,7 +28,7 @@ _NUMBERS = T.IntegralType, T.FloatType, T.DoubleType
 
 class Encoding(NamedTuple):
     encoder: Encoder
-    profiles: dict[str, Profile]
+    profiles: dict[str, ValueCounts]
     left_out: dict[str, str]  # column -> why
     recoding: Recoding = Recoding({}, {}, [])
 
@@ -140,7 +140,7 @@ def with_companions(table: Table, columns: Iterable[Column]) -> list[str]:
     return [column.name for column in columns] + companions
 
 
-def encoder_of(vocabulary: Vocabulary, profiles: dict[str, Profile]) -> Encoder:
+def encoder_of(vocabulary: Vocabulary, profiles: dict[str, ValueCounts]) -> Encoder:
     unknown = {}
     for each in vocabulary.columns:
         if each.is_set and each.companion in profiles:

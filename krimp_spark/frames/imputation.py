@@ -9,25 +9,25 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import types as T
 
-from krimp_spark.arrays import Ints
-from krimp_spark.completion.model import Plan, fit, reuse
 from krimp_spark.engine.columns import refuse_columns
 from krimp_spark.engine.krimp_models import TableModel
 from krimp_spark.engine.table import Source, Table
 from krimp_spark.engine.writing import Derived
 from krimp_spark.frames.encoding import IMPUTATION, IMPUTED, Encoding, encoded, encoding_with, learn_encoding, not_empty
 from krimp_spark.frames.mixed import mixed_encoding
-from krimp_spark.randomness import row_keys
-from krimp_spark.settings import Settings
-from krimp_spark.shards import sharded
-from krimp_spark.weighted.filling import Chooser
+from krimp_spark.impute.model import FillPlan, fit, reuse
+from krimp_spark.impute.network.filling import Chooser
+from krimp_spark.kernels.arrays import Ints
+from krimp_spark.kernels.randomness import row_keys
+from krimp_spark.partitions.shards import sharded
+from krimp_spark.settings.schema import Settings
 
 PROBABILITY = "imputed_probability"
 
 
 class Imputation(NamedTuple):
     table: Table
-    plan: Plan
+    plan: FillPlan
     encoding: Encoding
     settings: Settings
 

@@ -8,16 +8,16 @@ import pyarrow.compute as pc
 
 from krimp_spark.engine.table import Table
 from krimp_spark.frames.encoding import NUMERIC, Encoding, encoder_of, possibly_empty_encoding
-from krimp_spark.frames.profiles import FEW_VALUES, Profile
+from krimp_spark.frames.profiles import FEW_VALUES, ValueCounts
 from krimp_spark.itemsets.vocabulary import Column, Vocabulary
-from krimp_spark.mcmc.fields import as_floats
 from krimp_spark.mcmc.roles import is_too_long
-from krimp_spark.mcmc.survey import Extent, Survey
-from krimp_spark.progress import stage
-from krimp_spark.settings import Settings
-from krimp_spark.tabular.bins import Bins
-from krimp_spark.tabular.recoding import RARE, Pool, Recoding
-from krimp_spark.tabular.trends import trends
+from krimp_spark.partitions.progress import stage
+from krimp_spark.settings.schema import Settings
+from krimp_spark.tables.bins import Bins
+from krimp_spark.tables.numbers import as_floats
+from krimp_spark.tables.profile import Extent, Profile
+from krimp_spark.tables.recoding import RARE, Pool, Recoding
+from krimp_spark.tables.trends import trends
 
 _SAMPLE_ROWS = 50_000
 _MOST_CATEGORIES, _LEAST_COUNT, _POOL_DONORS = 200, 5, 2_000
@@ -32,7 +32,7 @@ def mixed_encoding(table: Table, settings: Settings) -> Encoding:
     if not numeric and not varied:
         return Encoding(encoder, profiles, left_out)
     with stage("sample", "Sampling numbers and rare values"):
-        survey = Survey.gather(table.batches(numeric + varied), settings.seed, _SAMPLE_ROWS)
+        profile = Profile.gather(table.batches(numeric + varied), settings.seed, _SAMPLE_ROWS)
 
     recoding = Recoding({}, {}, [])
     for name in varied:
@@ -40,11 +40,11 @@ def mixed_encoding(table: Table, settings: Settings) -> Encoding:
         if _ID_NAME.search(name) and name not in settings.table.categorical:
             left_out[name] = "an id"
             del counts[column]
-        elif (pool := _pool(survey.sample[name], profiles[name])).donors:
+        elif (pool := _pool(profile.sample[name], profiles[name])).donors:
             recoding.pools[name], counts[column] = pool, {value: counts[column][value] for value in pool.kept}
             counts[column][RARE] = profiles[name].n_observed - sum(counts[column].values())
     for name in numeric:
-        values, extent = as_floats(survey.sample[name]), survey.extents[name]
+        values, extent = as_floats(profile.sample[name]), profile.extents[name]
         values = values[np.isfinite(values)]
         if _is_id(name, values, extent):
             left_out[name] = "an id"
@@ -56,7 +56,7 @@ def mixed_encoding(table: Table, settings: Settings) -> Encoding:
         else:
             left_out[name] = "no observed value to learn from"
     if len(recoding.bins) > 1:
-        numbers = np.column_stack([as_floats(survey.sample[name]) for name in recoding.bins])
+        numbers = np.column_stack([as_floats(profile.sample[name]) for name in recoding.bins])
         recoding.trends.extend(trends(list(recoding.bins), numbers))
     in_order = {
         column: counts[column] for column in sorted(counts, key=lambda column: table.columns.index(column.name))
@@ -64,7 +64,7 @@ def mixed_encoding(table: Table, settings: Settings) -> Encoding:
     return Encoding(encoder_of(Vocabulary.of(in_order, list(recoding.bins)), profiles), profiles, left_out, recoding)
 
 
-def _pool(cells: pa.Array, profile: Profile) -> Pool:
+def _pool(cells: pa.Array, profile: ValueCounts) -> Pool:
     kept = [value for value, count in profile.counts.items() if count >= _LEAST_COUNT][:_MOST_CATEGORIES]
     texts = cells.drop_null().cast(pa.string())
     others = texts.filter(pc.invert(pc.is_in(texts, pa.array(kept, pa.string()))))

@@ -8,34 +8,34 @@ import pyarrow as pa
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from krimp_spark.arrays import Flags, Floats
 from krimp_spark.engine.columns import refuse_columns, require_columns, require_model_columns
 from krimp_spark.engine.table import Source, Table
 from krimp_spark.engine.writing import Derived
 from krimp_spark.errors import InputError
 from krimp_spark.frames.encoding import IMPUTATION, IMPUTED
-from krimp_spark.logs.sessions import DERIVED_FROM_PAGES, is_sessions
-from krimp_spark.mcmc.fields import Field, by_column, filler, hole_names, read_numbers, with_fractions
+from krimp_spark.kernels.arrays import Flags, Floats
+from krimp_spark.logs.sessions.building import DERIVED_FROM_PAGES, is_sessions
 from krimp_spark.mcmc.filling import Filling, in_pieces
-from krimp_spark.mcmc.model import SAMPLE_ROWS, Model, fit
+from krimp_spark.mcmc.model import SAMPLE_ROWS, NormalModel, fit
 from krimp_spark.mcmc.roles import check_numbers
-from krimp_spark.mcmc.survey import Survey
-from krimp_spark.progress import stage
-from krimp_spark.settings import Settings
-from krimp_spark.tabular.rules import Condition, may_apply
+from krimp_spark.partitions.progress import stage
+from krimp_spark.settings.schema import Settings
+from krimp_spark.tables.numbers import Field, by_column, filler, hole_names, read_numbers, with_fractions
+from krimp_spark.tables.profile import Profile
+from krimp_spark.tables.rules import Condition, may_apply
 
 
 class MultipleImputation(NamedTuple):
     table: Table
     source: Source
     tables: dict[str, Derived]  # data, mean and median
-    model: Model
-    survey: Survey
+    model: NormalModel
+    profile: Profile
     filled: dict[str, int]  # by column or map key
     notes: dict[str, list[str]]  # what was done, and to which columns
 
 
-def mcmc(table: Table, settings: Settings, model: Model | None = None) -> MultipleImputation:
+def mcmc(table: Table, settings: Settings, model: NormalModel | None = None) -> MultipleImputation:
     """Fit a model unless one is given. The rows are filled when a table is evaluated, alike every time."""
     _check_own_columns(table)
     notes: dict[str, list[str]] = {}
@@ -45,13 +45,13 @@ def mcmc(table: Table, settings: Settings, model: Model | None = None) -> Multip
     else:
         names, notes = candidates(table, settings)
     batches = table.batches(names)
-    with stage("survey", "Surveying the numbers"):
-        survey = Survey.gather(batches, settings.seed, SAMPLE_ROWS)
+    with stage("profile", "Surveying the numbers"):
+        profile = Profile.gather(batches, settings.seed, SAMPLE_ROWS)
     if model:
         for name in {field.column for field in model.layout.fields}:
-            check_numbers(survey, name)
+            check_numbers(profile, name)
     else:
-        model, roles = fit(batches, survey, settings)
+        model, roles = fit(batches, profile, settings)
         notes = roles.notes | notes
 
     fields, rules = model.layout.fields, settings.table.applies_when
@@ -63,12 +63,12 @@ def mcmc(table: Table, settings: Settings, model: Model | None = None) -> Multip
         source = table.batches(list(dict.fromkeys(model.layout.columns + ruling)))
         holes = source.map(lambda batch: _holes(batch, fields, rules).sum(axis=0)).reduce(np.add).tolist()
     else:
-        holes = [survey.n_rows - survey.extents[field.column].n_observed for field in fields]
+        holes = [profile.n_rows - profile.extents[field.column].n_observed for field in fields]
     filled = {field: count for field, count in zip(fields, holes, strict=True) if count}
 
     tables = _tables(table.schema, model, settings, {field.column for field in filled})
     counts = {str(field): count for field, count in filled.items()}
-    return MultipleImputation(table, table.batches(table.columns), tables, model, survey, counts, notes)
+    return MultipleImputation(table, table.batches(table.columns), tables, model, profile, counts, notes)
 
 
 def candidates(table: Table, settings: Settings) -> tuple[list[str], dict[str, list[str]]]:
@@ -118,7 +118,7 @@ def _check_own_columns(table: Table) -> None:
     refuse_columns((IMPUTED, IMPUTATION), (name for name, kind in kinds if (name, kind) != (IMPUTED, "array<string>")))
 
 
-def _check_suits(model: Model, table: Table, settings: Settings) -> None:
+def _check_suits(model: NormalModel, table: Table, settings: Settings) -> None:
     n_draws = len(model.posterior.draws)
     require_model_columns(model.layout.columns, table.columns, settings.table.ignore)
     if settings.mcmc.imputations > n_draws:
@@ -136,7 +136,9 @@ def _holes(batch: pa.RecordBatch, fields: list[Field], rules: dict[str, Conditio
     return holes
 
 
-def _tables(schema: T.StructType, model: Model, settings: Settings, with_holes: Collection[str]) -> dict[str, Derived]:
+def _tables(
+    schema: T.StructType, model: NormalModel, settings: Settings, with_holes: Collection[str]
+) -> dict[str, Derived]:
     fields, seed, imputations = model.layout.fields, settings.seed, range(settings.mcmc.imputations)
     rules = settings.table.applies_when
 

@@ -20,12 +20,12 @@ from krimp_spark.engine.thread_partitions import ThreadPartitions
 from krimp_spark.engine.writing import Derived
 from krimp_spark.errors import InputError
 from krimp_spark.logs.census import Census, copies
-from krimp_spark.logs.formats import EVENTS
-from krimp_spark.logs.grammar import grammar
-from krimp_spark.logs.masking import masked
+from krimp_spark.logs.formats.grammar import grammar
+from krimp_spark.logs.formats.known import EVENTS
+from krimp_spark.logs.formats.masking import masked
 from krimp_spark.logs.pieces import ANY_SPLIT, Piece, Split, Stretch, pieces_of
-from krimp_spark.logs.views import Reading
-from krimp_spark.settings import LogSettings
+from krimp_spark.logs.sessions.views import Reading
+from krimp_spark.settings.schema import LogSettings
 
 COPY, ERROR_LOG = "copy of another file", "error log"
 _ERROR_LOG_NAME = re.compile(r"(?i:error)[^/]*$|ELBAccessLogTestFile$")

@@ -9,9 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark.sql import types as T
 
-from krimp_spark.codetable.krimp import compress
-from krimp_spark.completion.model import Model, model_of
-from krimp_spark.completion.survey import Survey
+from krimp_spark.codetable.pipeline import compress
 from krimp_spark.engine.cluster import n_cores
 from krimp_spark.engine.spark_partitions import SparkPartitions
 from krimp_spark.engine.table import Table
@@ -19,12 +17,14 @@ from krimp_spark.engine.thread_partitions import ThreadPartitions, no_spark
 from krimp_spark.engine.writing import Derived
 from krimp_spark.errors import InputError
 from krimp_spark.frames.encoding import Encoding, encoded, learn_encoding
-from krimp_spark.itemsets.candidates import mine_digest, mine_partitions
+from krimp_spark.impute.holes import HoleProfile
+from krimp_spark.impute.model import ItemModel, model_of
+from krimp_spark.itemsets.candidates import mine_on_driver, mine_partitions
 from krimp_spark.itemsets.closed import DRIVER_THREADS
-from krimp_spark.itemsets.rows import Digest
+from krimp_spark.itemsets.rows import RowSummary
 from krimp_spark.itemsets.sets import Itemsets
-from krimp_spark.progress import stage
-from krimp_spark.settings import Settings
+from krimp_spark.partitions.progress import stage
+from krimp_spark.settings.schema import Settings
 
 _SCHEMA = T.StructType([T.StructField("items", T.ArrayType(T.StringType())), T.StructField("freq", T.LongType())])
 _GROUPS_PER_CORE = 4
@@ -46,9 +46,9 @@ def closed_itemsets(table: Table, settings: Settings, stay_here: bool = False) -
     encoding = learn_encoding(table, settings.table, settings.krimp.max_values)
     vocabulary, blocks = encoding.encoder.vocabulary, encoded(table, encoding, settings)
     with stage("gather", "Gathering rows"):
-        digest = Digest.gather(blocks, settings.krimp.driver_rows, settings.krimp.sample_rows)
+        digest = RowSummary.gather(blocks, settings.krimp.driver_rows, settings.krimp.sample_rows)
     least_support = _least_support(encoding)
-    sampled = mine_digest(digest, settings.krimp, least_support)
+    sampled = mine_on_driver(digest, settings.krimp, least_support)
     if sampled.min_support < least_support:
         raise InputError(
             f"A column has more than {settings.krimp.max_values:,} values with a support of {sampled.min_support}. "
@@ -86,12 +86,12 @@ def _least_support(encoding: Encoding) -> int:
     return 1 + max((min(p.counts.values()) for p in profiles if p.n_distinct > len(p.counts)), default=0)
 
 
-def code_table(table: Table, settings: Settings) -> tuple[Model, Encoding]:
+def code_table(table: Table, settings: Settings) -> tuple[ItemModel, Encoding]:
     encoding = learn_encoding(table, settings.table, settings.krimp.max_values)
     vocabulary = encoding.encoder.vocabulary
     with encoded(table, encoding, settings).cached() as blocks:
         compression = compress(blocks, vocabulary.size, settings.krimp)
         if not vocabulary.is_member.any():  # no rows to keep for rehearsals, so no pass to find them
-            return Model(vocabulary, compression, Itemsets.of([]), []), encoding
-        survey = Survey.gather(blocks, encoding.encoder.kinds, vocabulary.size)
-    return model_of(vocabulary, encoding.encoder.kinds, compression, survey), encoding
+            return ItemModel(vocabulary, compression, Itemsets.of([]), []), encoding
+        profile = HoleProfile.gather(blocks, encoding.encoder.kinds, vocabulary.size)
+    return model_of(vocabulary, encoding.encoder.kinds, compression, profile), encoding

@@ -12,14 +12,14 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from krimp_spark.arrays import Floats
 from krimp_spark.engine.columns import quoted, require_columns
 from krimp_spark.errors import InputError
-from krimp_spark.evaluation.rubin import Pooled, rubins_rules
 from krimp_spark.frames.encoding import IMPUTATION
 from krimp_spark.frames.terms import Term
-from krimp_spark.mcmc.condensed import triangular_factor
-from krimp_spark.settings import PoolSettings
+from krimp_spark.kernels.arrays import Floats
+from krimp_spark.mcmc.statistics import triangular_factor
+from krimp_spark.pooling.rubin import Pooled, rubins_rules
+from krimp_spark.settings.schema import PoolSettings
 
 MOST_GROUPS, MOST_TERMS = 10_000, 60
 _MOST_FIGURES = 5_000_000  # on the driver

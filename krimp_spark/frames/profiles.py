@@ -12,7 +12,7 @@ from pyspark.sql import functions as F
 from krimp_spark.engine.spark_partitions import Batches, SparkPartitions
 from krimp_spark.engine.table import Table
 from krimp_spark.itemsets.vocabulary import value_counts
-from krimp_spark.progress import stage
+from krimp_spark.partitions.progress import stage
 
 FEW_VALUES = 50
 _DRIVER_VALUES = 1_000_000
@@ -20,7 +20,7 @@ _DRIVER_VALUES = 1_000_000
 Ranked = tuple[int, str, int, int, int]  # a column, a value, its count, and the column's distinct and observed values
 
 
-class Profile(NamedTuple):
+class ValueCounts(NamedTuple):
     """One column's most frequent values, and how many there are in all."""
 
     counts: dict[str, int]
@@ -28,10 +28,10 @@ class Profile(NamedTuple):
     n_observed: int
 
 
-def profiles_of(table: Table, limits: Mapping[str, int], only_if_few: Collection[str] = ()) -> dict[str, Profile]:
+def profiles_of(table: Table, limits: Mapping[str, int], only_if_few: Collection[str] = ()) -> dict[str, ValueCounts]:
     """`limits` gives the columns, and how many values to keep of each."""
     names = list(limits)
-    profiles = {name: Profile({}, 0, 0) for name in names}
+    profiles = {name: ValueCounts({}, 0, 0) for name in names}
     if not names:
         return profiles
 
@@ -49,7 +49,7 @@ def profiles_of(table: Table, limits: Mapping[str, int], only_if_few: Collection
         ranked = _ranked_on_spark(counted.to_spark(), most) if here is None else _ranked_here(_summed(here), most)
         for position, value, n, n_distinct, n_observed in ranked:
             name = names[position]
-            profiles[name] = Profile(profiles[name].counts, n_distinct, n_observed)
+            profiles[name] = ValueCounts(profiles[name].counts, n_distinct, n_observed)
             profiles[name].counts[value] = n
     return profiles
 

@@ -9,10 +9,10 @@ import pyarrow.compute as pc
 from krimp_spark.engine.pandas_tables import in_memory
 from krimp_spark.errors import TooLittleData
 from krimp_spark.frames.imputation import impute
-from krimp_spark.logs.views import ROBOT
-from krimp_spark.mcmc.survey import Survey
-from krimp_spark.partitions import Partitions
-from krimp_spark.settings import ImputeSettings, Settings
+from krimp_spark.logs.sessions.views import ROBOT
+from krimp_spark.partitions.interface import Partitions
+from krimp_spark.settings.schema import ImputeSettings, Settings
+from krimp_spark.tables.profile import Profile
 
 IMPUTED_ROBOT = "robot by imputation"
 _LEAST_OF_EACH = 20
@@ -21,7 +21,7 @@ _SAMPLE_ROWS = 100_000
 
 def robot_marker(sessions: Partitions[pa.RecordBatch], seed: int) -> Callable[[pa.RecordBatch], pa.RecordBatch]:
     """A function that gives the sessions drawn as robots' their `fate`."""
-    sample = Survey.gather(sessions.map(_habits), seed, _SAMPLE_ROWS).sample
+    sample = Profile.gather(sessions.map(_habits), seed, _SAMPLE_ROWS).sample
     if min(sample["robot"].true_count, sample["robot"].false_count) < _LEAST_OF_EACH:
         raise TooLittleData(
             f"the sessions with agents hold fewer than {_LEAST_OF_EACH} robots, or people, to learn from"

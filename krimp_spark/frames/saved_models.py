@@ -4,7 +4,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from krimp_spark.arrays import Flags, starts_of
 from krimp_spark.engine.krimp_models import TableModel
 from krimp_spark.engine.pandas_tables import in_memory
 from krimp_spark.errors import InputError
@@ -15,13 +14,14 @@ from krimp_spark.evaluation.task import Answer, Task
 from krimp_spark.frames.evaluation import Sampled
 from krimp_spark.frames.imputation import impute
 from krimp_spark.itemsets.vocabulary import Column
-from krimp_spark.settings import ImputeSettings
+from krimp_spark.kernels.arrays import Flags, starts_of
+from krimp_spark.settings.schema import ImputeSettings
 
 _PLACE = "(place)"
 
 
 def as_method(model: TableModel, sample: Sampled) -> Method:
-    rows, legend = sample.survey.sample.take(sample.order), sample.legend
+    rows, legend = sample.profile.sample.take(sample.order), sample.legend
     columns = dict(zip(rows.schema.names[:-1], rows.columns[:-1], strict=True)) | {
         _PLACE: pa.array(np.arange(len(rows)))
     }
@@ -32,12 +32,12 @@ def as_method(model: TableModel, sample: Sampled) -> Method:
         damaged = in_memory(pa.table(_without(columns, task.target.holes & ~sample.truth.holes, legend)), _PLACE)
         own = ImputeSettings(method="weighted" if model.items.networks else "km")
         result = impute(damaged, task.settings.model_copy(update={"impute": own}), model)
-        filled = pa.concat_batches(result.source().stream(result.data().rows).gathered()).sort_by(_PLACE)
+        filled = pa.concat_batches(result.source().stream(result.data().rows).collect()).sort_by(_PLACE)
         for column in legend.vocabulary.columns:
             if column.is_set and column.companion in filled.schema.names:
                 at = filled.schema.get_field_index(column.companion)
                 filled = filled.set_column(at, column.companion, pa.nulls(len(filled), filled[at].type))
-        codes, numbers = legend.grid(filled, sample.survey.keys)
+        codes, numbers = legend.grid(filled, sample.profile.keys)
         has_numbers = any(field.column in model.recoding.bins for field in legend.fields)
         return Answer(
             codes, np.where(np.isnan(numbers), baselines.column_means(task), numbers) if has_numbers else None

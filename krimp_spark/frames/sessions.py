@@ -14,15 +14,15 @@ from krimp_spark.engine.writing import Derived
 from krimp_spark.errors import InputError, TooLittleData
 from krimp_spark.frames.parsing import Parsed
 from krimp_spark.frames.robots import robot_marker
-from krimp_spark.logs import hosts, ids
-from krimp_spark.logs.outages import outages
+from krimp_spark.kernels.dictionaries import encoded_columns, in_order, per_line
 from krimp_spark.logs.pieces import Piece
-from krimp_spark.logs.sessions import ORDER, SessionRules, sessions_of, with_own_keys
-from krimp_spark.logs.views import VIEW
-from krimp_spark.progress import stage
-from krimp_spark.settings import Gap, Settings
-from krimp_spark.shards import enlarged, sharded
-from krimp_spark.texts import encoded_columns, in_order, per_line
+from krimp_spark.logs.sessions import hosts, ids
+from krimp_spark.logs.sessions.building import ORDER, SessionRules, sessions_of, with_own_keys
+from krimp_spark.logs.sessions.outages import outages
+from krimp_spark.logs.sessions.views import VIEW
+from krimp_spark.partitions.progress import stage
+from krimp_spark.partitions.shards import enlarged, sharded
+from krimp_spark.settings.schema import Gap, Settings
 
 
 def _fields(kind: T.DataType, names: str) -> list[T.StructField]:

@@ -7,11 +7,11 @@ import numpy as np
 
 from krimp_spark.errors import InputError
 from krimp_spark.itemsets.closed import Share, TooManyItemsets, closed_sets, closed_sets_within
-from krimp_spark.itemsets.rows import Digest, Rows
+from krimp_spark.itemsets.rows import Rows, RowSummary
 from krimp_spark.itemsets.sets import Itemsets
-from krimp_spark.partitions import Partitions
-from krimp_spark.progress import stage
-from krimp_spark.settings import KrimpSettings, support_count
+from krimp_spark.partitions.interface import Partitions
+from krimp_spark.partitions.progress import stage
+from krimp_spark.settings.schema import KrimpSettings, support_count
 
 
 class Candidates(NamedTuple):
@@ -20,7 +20,7 @@ class Candidates(NamedTuple):
     min_support: int  # in rows of the whole input
 
 
-def mine_digest(digest: Digest, settings: KrimpSettings, least_support: int = 1) -> Candidates:
+def mine_on_driver(digest: RowSummary, settings: KrimpSettings, least_support: int = 1) -> Candidates:
     """Mine on the driver, at the explicit support or else the lowest that the candidate budget allows."""
     transactions = digest.transactions()
     n_seen, n_rows = max(int(transactions.counts.sum()), 1), max(digest.n_rows, 1)
@@ -82,4 +82,4 @@ def mine_partitions(
             would_do = closed_sets_within(transactions, settings.candidate_budget, min_support)[1]
             raise too_many(min_support, settings, would_do) from None
 
-    return blocks.regroup(by_group, lambda pieces: [Itemsets.concat(list(pieces)).distinct()], groups).map(mine_group)
+    return blocks.shuffle(by_group, lambda pieces: [Itemsets.concat(list(pieces)).distinct()], groups).map(mine_group)

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from joblib import cpu_count
 
-from krimp_spark.arrays import Ints
 from krimp_spark.itemsets.fpgrowth import closed_with_suffix
 from krimp_spark.itemsets.sets import Itemsets
+from krimp_spark.kernels.arrays import Ints
 
 DRIVER_THREADS: int = cpu_count()  # unlike os's, it heeds a container's quota
 HEAVY_SUFFIX, _PARTS = 250_000, 16  # a suffix with more closed sets than this is split

@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from krimp_spark.arrays import Ints, Words
-from krimp_spark.bits import ALL, NONE, ONE, below, bit, highest, lowest
 from krimp_spark.itemsets.sets import Itemsets
-from krimp_spark.kernel import kernel, step
+from krimp_spark.kernels.arrays import Ints, Words
+from krimp_spark.kernels.bits import ALL, NONE, ONE, below, bit, highest, lowest
+from krimp_spark.kernels.decorators import kernel, step
 
 _END = -1
 

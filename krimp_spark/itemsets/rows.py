@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from krimp_spark.arrays import Flags, Ints, Words
 from krimp_spark.itemsets.sets import Itemsets
-from krimp_spark.partitions import Partitions
+from krimp_spark.kernels.arrays import Flags, Ints, Words
+from krimp_spark.partitions.interface import Partitions
 
 ITEMS_PER_ROW = 50  # a budget of rows also caps their items, at this many a row on average
 
@@ -73,18 +73,18 @@ class Sample(NamedTuple):
         return merged._replace(population=self.population + other.population)
 
 
-class Digest(NamedTuple):
+class RowSummary(NamedTuple):
     """What the driver sees of the observed items: all distinct rows while they fit, and a sample."""
 
     distinct: Itemsets | None
     sample: Sample
 
     @classmethod
-    def gather(cls, blocks: Partitions[Rows], budget: int, sample_rows: int) -> "Digest":
-        def of(rows: Rows) -> Digest:
+    def gather(cls, blocks: Partitions[Rows], budget: int, sample_rows: int) -> "RowSummary":
+        def of(rows: Rows) -> RowSummary:
             return cls(_distinct_within([rows.observed], budget), Sample.of(rows, min(budget, sample_rows)))
 
-        def merge(one: Digest, other: Digest) -> Digest:
+        def merge(one: RowSummary, other: RowSummary) -> RowSummary:
             return cls(_distinct_within([one.distinct, other.distinct], budget), one.sample.merge(other.sample))
 
         return blocks.map(of).reduce(merge)

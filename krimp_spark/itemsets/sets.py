@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from krimp_spark.arrays import Flags, Ints, starts_of
-from krimp_spark.kernel import kernel
+from krimp_spark.kernels.arrays import Flags, Ints, starts_of
+from krimp_spark.kernels.decorators import kernel
 
 
 class Itemsets(NamedTuple):

@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from krimp_spark import globs
-from krimp_spark.arrays import Flags, Ints, Words, starts_of
 from krimp_spark.itemsets.rows import HoleKinds, Rows
 from krimp_spark.itemsets.sets import Itemsets
+from krimp_spark.kernels import globs
+from krimp_spark.kernels.arrays import Flags, Ints, Words, starts_of
 
 
 class Column(NamedTuple):

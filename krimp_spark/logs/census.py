@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from krimp_spark.logs.pieces import Piece, Split, Stretch
-from krimp_spark.logs.views import Tally
-from krimp_spark.partitions import Partitions
+from krimp_spark.logs.sessions.views import Tally
+from krimp_spark.partitions.interface import Partitions
 
 _Stretches = list[tuple[Split, int, Stretch]]  # each with its first line
 

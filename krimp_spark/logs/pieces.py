@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from krimp_spark.arrays import starts_of
-from krimp_spark.logs.grammar import grammar
-from krimp_spark.logs.parser import READ, parse
-from krimp_spark.logs.views import Reading, Sifted, sift, span_of, utc_times
+from krimp_spark.kernels.arrays import starts_of
+from krimp_spark.logs.formats.grammar import grammar
+from krimp_spark.logs.formats.parser import READ, parse
+from krimp_spark.logs.sessions.views import Reading, Sifted, sift, span_of, utc_times
 from krimp_spark.logs.window import NEVER, Span
-from krimp_spark.settings import LogSettings
+from krimp_spark.settings.schema import LogSettings
 
 Split = tuple[str, int]  # a file, and an offset in it
 ANY_SPLIT = -1

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from krimp_spark.arrays import Flags, Ints
-from krimp_spark.settings import LogSettings
+from krimp_spark.kernels.arrays import Flags, Ints
+from krimp_spark.settings.schema import LogSettings
 
 _DISORDER = 3600  # how far out of order a file's lines may be, in seconds
 

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from krimp_spark.arrays import Flags, Floats, Ints, starts_of
-from krimp_spark.kernel import kernel
-from krimp_spark.mcmc.condensed import Condensed, triangular_factor
+from krimp_spark.kernels.arrays import Flags, Floats, Ints, starts_of
+from krimp_spark.kernels.decorators import kernel
 from krimp_spark.mcmc.normal import Parameters, Patterns, completed, hole_scatter
+from krimp_spark.mcmc.statistics import SufficientStatistics, triangular_factor
 from krimp_spark.mcmc.terms import Terms
 
 _VARIANCE_FLOOR = 1e-9  # keeps collinear and constant columns solvable
@@ -51,7 +51,7 @@ class Augmentation:
     Inside, the columns are in the order of `terms`.
     """
 
-    def __init__(self, data: Condensed, terms: Terms, prior_share: float = 1.0) -> None:
+    def __init__(self, data: SufficientStatistics, terms: Terms, prior_share: float = 1.0) -> None:
         self.terms, self.width, self.prior_share = terms, len(terms.order), prior_share
         self.split = split = terms.used.shape[1] - self.width
         rows, counts, _ = data.in_canonical_order()

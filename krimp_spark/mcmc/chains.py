@@ -8,17 +8,17 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from krimp_spark.arrays import Floats, Ints
 from krimp_spark.errors import TooLittleData
-from krimp_spark.mcmc.condensed import Condensed
+from krimp_spark.kernels.arrays import Floats, Ints
+from krimp_spark.kernels.randomness import row_keys
 from krimp_spark.mcmc.diagnostics import diagnose
-from krimp_spark.mcmc.fields import Field
 from krimp_spark.mcmc.layout import Layout
 from krimp_spark.mcmc.normal import Parameters, Patterns, completed, hole_spreads
+from krimp_spark.mcmc.statistics import SufficientStatistics
 from krimp_spark.mcmc.structure import Chain, Structure
-from krimp_spark.partitions import Partitions
-from krimp_spark.progress import log
-from krimp_spark.randomness import row_keys
+from krimp_spark.partitions.interface import Partitions
+from krimp_spark.partitions.progress import log
+from krimp_spark.tables.numbers import Field
 
 CHAINS, DRAWS = 4, 100  # draws a chain, evenly spaced, that a round is judged on
 RHAT, EFFECTIVE_DRAWS = 1.05, 100
@@ -77,12 +77,12 @@ class Plan(NamedTuple):
     n_kept: int
     seed: int
 
-    def condensed(self, batch: pa.RecordBatch) -> Condensed:
+    def condensed(self, batch: pa.RecordBatch) -> SufficientStatistics:
         """In the order of their keys, so that the draws do not depend on how the rows arrived."""
         in_order = batch.take(np.argsort(row_keys(batch, self.seed)))
         return self.structure.condensed(np.hstack(self.layout.encode(in_order)))
 
-    def shared(self, data: Condensed) -> Callable[[int], Round]:
+    def shared(self, data: SufficientStatistics) -> Callable[[int], Round]:
         chains = self._chains(data, 1.0, [self.seed])
         return lambda spacing: self._round(chains, spacing, threads=CHAINS if self.structure.rank else 1)
 
@@ -104,7 +104,7 @@ class Plan(NamedTuple):
 
         return run
 
-    def _chains(self, data: Condensed, prior_share: float, seed: list[int]) -> list[Chain]:
+    def _chains(self, data: SufficientStatistics, prior_share: float, seed: list[int]) -> list[Chain]:
         return list(map(self.structure.chain_on(data, prior_share), np.random.default_rng(seed).spawn(CHAINS)))
 
     def _round(self, chains: list[Chain], spacing: int, threads: int) -> Round:

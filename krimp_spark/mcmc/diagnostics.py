@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import ndtri
 
-from krimp_spark.arrays import Floats
+from krimp_spark.kernels.arrays import Floats
 
 
 def diagnose(traces: Floats) -> tuple[Floats, Floats]:

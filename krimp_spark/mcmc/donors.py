@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from krimp_spark.arrays import Floats, Ints
+from krimp_spark.kernels.arrays import Floats, Ints
 
 
 class Donors(NamedTuple):

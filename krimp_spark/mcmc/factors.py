@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from krimp_spark import randomness
-from krimp_spark.arrays import Flags, Floats, Ints, starts_of
-from krimp_spark.kernel import kernel, step
+from krimp_spark.kernels import randomness
+from krimp_spark.kernels.arrays import Flags, Floats, Ints, starts_of
+from krimp_spark.kernels.decorators import kernel, step
 from krimp_spark.mcmc.normal import Parameters
 
 _NOISE_SHAPE = 3.0  # of the inverse gamma behind the noise variances: twice this many cells' worth of evidence

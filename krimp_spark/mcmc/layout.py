@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from krimp_spark.arrays import Floats, Ints
-from krimp_spark.mcmc.fields import Field, read_numbers
+from krimp_spark.kernels.arrays import Floats, Ints
 from krimp_spark.mcmc.scales import Scale, to_model
+from krimp_spark.tables.numbers import Field, read_numbers
 
 Levels = dict[
     str, list[str | None]

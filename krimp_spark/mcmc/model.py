@@ -7,21 +7,21 @@ import numpy as np
 import pyarrow as pa
 from threadpoolctl import threadpool_limits
 
-from krimp_spark.arrays import Floats
 from krimp_spark.errors import InputError
+from krimp_spark.kernels.arrays import Floats
+from krimp_spark.kernels.randomness import row_keys
 from krimp_spark.mcmc.chains import Plan, Posterior, Probes, converged
-from krimp_spark.mcmc.condensed import Condensed
 from krimp_spark.mcmc.donors import Donors
-from krimp_spark.mcmc.fields import read_numbers
 from krimp_spark.mcmc.layout import Layout
 from krimp_spark.mcmc.normal import Parameters, Patterns, completed
 from krimp_spark.mcmc.roles import Roles, assign_roles
-from krimp_spark.mcmc.survey import Survey
-from krimp_spark.partitions import LocalPartitions, Partitions
-from krimp_spark.progress import stage
-from krimp_spark.randomness import row_keys
-from krimp_spark.settings import Settings
-from krimp_spark.shards import sharded
+from krimp_spark.mcmc.statistics import SufficientStatistics
+from krimp_spark.partitions.interface import LocalPartitions, Partitions
+from krimp_spark.partitions.progress import stage
+from krimp_spark.partitions.shards import sharded
+from krimp_spark.settings.schema import Settings
+from krimp_spark.tables.numbers import read_numbers
+from krimp_spark.tables.profile import Profile
 
 SAMPLE_ROWS = 20_000  # for choosing columns, transforms and donors
 LEAST_KEPT_DRAWS = 20  # so that a saved model can give more imputations than were first asked for
@@ -30,7 +30,7 @@ _SHARD_ROWS, _MOST_SHARD_ROWS, _LEAST_SHARDS = 50_000, 200_000, 4
 _EVIDENCE_PER_TERM = 25  # in a shard; with less, the average of the shards' posteriors is biased
 
 
-class Model(NamedTuple):
+class NormalModel(NamedTuple):
     layout: Layout
     posterior: Posterior
     donors: dict[int, Donors]  # by field
@@ -39,20 +39,20 @@ class Model(NamedTuple):
 
 
 @threadpool_limits.wrap(limits=1)  # the matrices are small, and threads would only wait for each other
-def fit(batches: Partitions[pa.RecordBatch], survey: Survey, settings: Settings) -> tuple[Model, Roles]:
+def fit(batches: Partitions[pa.RecordBatch], profile: Profile, settings: Settings) -> tuple[NormalModel, Roles]:
     with stage("transform", "Choosing columns and transforms"):
-        roles = assign_roles(survey, settings)
+        roles = assign_roles(profile, settings)
     layout, seed = roles.layout, settings.seed
     n_kept = max(settings.mcmc.imputations, LEAST_KEPT_DRAWS)
-    plan = Plan(Probes.of(*layout.encode(survey.sample)), layout, roles.structure, n_kept, seed)
+    plan = Plan(Probes.of(*layout.encode(profile.sample)), layout, roles.structure, n_kept, seed)
     until_converged = partial(converged, fields=layout.fields, n_kept=n_kept, max_steps=settings.mcmc.max_steps)
 
-    source = LocalPartitions([survey.sample]) if survey.is_whole else batches
+    source = LocalPartitions([profile.sample]) if profile.is_whole else batches
     with stage("condense", "Condensing the rows"):
-        data = None if settings.mcmc.chains == "per-shard" else _condensed(source, plan, survey)
+        data = None if settings.mcmc.chains == "per-shard" else _condensed(source, plan, profile)
     if data is None and settings.mcmc.chains == "shared":
         raise InputError("The rows have too many patterns of holes for shared chains. Use --chains per-shard.")
-    n_shards = 0 if data else _count_shards(survey, roles)
+    n_shards = 0 if data else _count_shards(profile, roles)
     with stage("chains", "Running the chains"):
         if data:
             posterior = until_converged(plan.shared(data))
@@ -62,8 +62,8 @@ def fit(batches: Partitions[pa.RecordBatch], survey: Survey, settings: Settings)
                 is_many = n_shards > 3 * _LEAST_SHARDS
                 steps = until_converged(plan.per_shard(shards, n_shards, _LEAST_SHARDS)).steps if is_many else 0
                 posterior = until_converged(plan.per_shard(shards, n_shards, n_shards), least_steps=steps)
-    return Model(
-        layout, posterior, _donors(layout, posterior.mean, survey.sample, seed), roles.structure.rank, n_shards
+    return NormalModel(
+        layout, posterior, _donors(layout, posterior.mean, profile.sample, seed), roles.structure.rank, n_shards
     ), roles
 
 
@@ -74,26 +74,30 @@ def predictions(parameters: Parameters, design: Floats, values: Floats, columns:
     return values[:, columns] - errors @ precision[:, columns] / precision.diagonal()[columns]
 
 
-def _condensed(batches: Partitions[pa.RecordBatch], plan: Plan, survey: Survey) -> Condensed | None:
+def _condensed(batches: Partitions[pa.RecordBatch], plan: Plan, profile: Profile) -> SufficientStatistics | None:
     """None if they overrun the budget."""
     layout = plan.layout
     budget = max(SAMPLE_ROWS, min(SHARED_ROWS, SHARED_CELLS // (layout.n_predictors + len(layout.fields))))
     if plan.structure.rank:
-        return plan.condensed(pa.concat_batches(batches.gathered())) if survey.n_rows <= budget else None
+        return plan.condensed(pa.concat_batches(batches.collect())) if profile.n_rows <= budget else None
 
-    def within_budget(data: Condensed) -> Condensed | None:
+    def within_budget(data: SufficientStatistics) -> SufficientStatistics | None:
         return data if data.size <= budget else None
 
-    def merge(one: Condensed | None, other: Condensed | None) -> Condensed | None:
+    def merge(one: SufficientStatistics | None, other: SufficientStatistics | None) -> SufficientStatistics | None:
         return one and other and within_budget(one.merge(other))
 
-    return batches.map(lambda batch: within_budget(Condensed.of(np.hstack(layout.encode(batch))))).reduce(merge)
+    return batches.map(lambda batch: within_budget(SufficientStatistics.of(np.hstack(layout.encode(batch))))).reduce(
+        merge
+    )
 
 
-def _count_shards(survey: Survey, roles: Roles) -> int:
+def _count_shards(profile: Profile, roles: Roles) -> int:
     """The count follows from the data alone, so that the cluster's size does not change the result."""
-    affordable = int(roles.structure.evidence * survey.n_rows / (len(survey.keys) * _EVIDENCE_PER_TERM))
-    return max(1, survey.n_rows // _MOST_SHARD_ROWS, min(affordable, max(_LEAST_SHARDS, survey.n_rows // _SHARD_ROWS)))
+    affordable = int(roles.structure.evidence * profile.n_rows / (len(profile.keys) * _EVIDENCE_PER_TERM))
+    return max(
+        1, profile.n_rows // _MOST_SHARD_ROWS, min(affordable, max(_LEAST_SHARDS, profile.n_rows // _SHARD_ROWS))
+    )
 
 
 def _donors(layout: Layout, parameters: Parameters, sample: pa.RecordBatch, seed: int) -> dict[int, Donors]:

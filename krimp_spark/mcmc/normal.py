@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from krimp_spark.arrays import Flags, Floats, Ints, starts_of
-from krimp_spark.kernel import kernel, step
+from krimp_spark.kernels.arrays import Flags, Floats, Ints, starts_of
+from krimp_spark.kernels.decorators import kernel, step
 
 
 class _Parts(NamedTuple):

@@ -6,14 +6,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from krimp_spark.arrays import Flags
 from krimp_spark.errors import InputError, TooLittleData
-from krimp_spark.mcmc.fields import Field, by_column, entries, is_number, is_number_map, read_numbers
+from krimp_spark.kernels.arrays import Flags
 from krimp_spark.mcmc.layout import Layout, Levels, design_of
 from krimp_spark.mcmc.scales import Scale, to_model, with_joint_powers
 from krimp_spark.mcmc.structure import Structure
-from krimp_spark.mcmc.survey import Extent, Survey
-from krimp_spark.settings import Settings
+from krimp_spark.settings.schema import Settings
+from krimp_spark.tables.numbers import Field, by_column, entries, is_number, is_number_map, read_numbers
+from krimp_spark.tables.profile import Extent, Profile
 
 MAX_FIELDS = 500
 FULL_COVARIANCE_FIELDS = 100
@@ -31,20 +31,20 @@ class Roles(NamedTuple):
     notes: dict[str, list[str]]  # what was done, and to which columns
 
 
-def assign_roles(survey: Survey, settings: Settings) -> Roles:
+def assign_roles(profile: Profile, settings: Settings) -> Roles:
     notes: dict[str, list[str]] = {}
-    fields, categorical = _sort_columns(survey, settings, notes)
-    is_full = _have_full_covariance(fields, ~np.isnan(read_numbers(survey.sample, fields)), settings.mcmc.covariance)
+    fields, categorical = _sort_columns(profile, settings, notes)
+    is_full = _have_full_covariance(fields, ~np.isnan(read_numbers(profile.sample, fields)), settings.mcmc.covariance)
     fields, n_full = [fields[at] for at in np.argsort(~is_full, kind="stable")], int(is_full.sum())
-    room = min(_INDICATORS if is_full.all() else _LOW_RANK_INDICATORS, len(survey.keys) // 5)
-    levels = _levels(survey.sample, categorical, room, notes)
+    room = min(_INDICATORS if is_full.all() else _LOW_RANK_INDICATORS, len(profile.keys) // 5)
+    levels = _levels(profile.sample, categorical, room, notes)
 
-    design, numbers = design_of(survey.sample, levels), read_numbers(survey.sample, fields)
-    scales = _scales(survey, fields, settings)
+    design, numbers = design_of(profile.sample, levels), read_numbers(profile.sample, fields)
+    scales = _scales(profile, fields, settings)
     if n_full:
         scales[:n_full] = with_joint_powers(scales[:n_full], design, numbers[:, :n_full])
     scales = [
-        scale if column in settings.mcmc.bounds else scale.tamed(survey.extents[column])
+        scale if column in settings.mcmc.bounds else scale.tamed(profile.extents[column])
         for (column, _), scale in zip(fields, scales, strict=True)
     ]
     return Roles(Layout(fields, scales, levels), Structure.of(design, to_model(scales, numbers), n_full), notes)
@@ -60,9 +60,9 @@ def _have_full_covariance(fields: list[Field], observed: Flags, wanted: str) -> 
     return is_full & (is_full.sum() <= min(FULL_COVARIANCE_FIELDS, max(len(observed) // 2, _FEW_KEYS)))
 
 
-def check_numbers(survey: Survey, name: str) -> None:
+def check_numbers(profile: Profile, name: str) -> None:
     """Refuse a column that should hold numbers, if it holds anything else."""
-    cells, extent = survey.sample[name], survey.extents[name]
+    cells, extent = profile.sample[name], profile.extents[name]
     if is_number(cells.type) or is_number_map(cells.type):
         if extent.size > LARGEST:
             value = extent.high if extent.high > LARGEST else extent.low
@@ -80,19 +80,19 @@ def check_numbers(survey: Survey, name: str) -> None:
         )
 
 
-def _sort_columns(survey: Survey, settings: Settings, notes: dict[str, list[str]]) -> tuple[list[Field], list[str]]:
+def _sort_columns(profile: Profile, settings: Settings, notes: dict[str, list[str]]) -> tuple[list[Field], list[str]]:
     named, fields, categorical = settings.mcmc.columns, [], []
-    for name, extent in survey.extents.items():
-        cells, why = survey.sample[name], ""
+    for name, extent in profile.extents.items():
+        cells, why = profile.sample[name], ""
         is_numeric = (is_number(cells.type) or is_number_map(cells.type)) and name not in settings.table.categorical
         if name in named or (not named and name not in settings.table.categorical and _seems_numeric(cells)):
-            check_numbers(survey, name)
+            check_numbers(profile, name)
             is_numeric = True
         if not extent.n_observed:
             why = "Left null, because there is no observed value to learn from"
         elif is_numeric and name not in named and is_too_long(extent):
             why = "Not modelled (too long for measurements)"
-        elif is_numeric and named and name not in named and not (survey.is_complete(name) and extent.size < LARGEST):
+        elif is_numeric and named and name not in named and not (profile.is_complete(name) and extent.size < LARGEST):
             why = "Not modelled (not among --columns, and not complete)"
         elif is_numeric and (found := fields_of(cells, name, settings.mcmc.max_keys)):
             fields += found
@@ -104,7 +104,7 @@ def _sort_columns(survey: Survey, settings: Settings, notes: dict[str, list[str]
             why = f"Not modelled (no numbers, nor at most {_MOST_DISTINCT} categories)"
         else:
             categorical.append(name)
-            why = "" if survey.is_complete(name) else "Left null, because impute fills categories, and mcmc numbers"
+            why = "" if profile.is_complete(name) else "Left null, because impute fills categories, and mcmc numbers"
         if why:
             notes.setdefault(why, []).append(name)
 
@@ -165,11 +165,11 @@ def _by_count_and_text(entry: tuple[Any, ...]) -> tuple[int, str]:
     return entry[0], str(entry)
 
 
-def _scales(survey: Survey, fields: list[Field], settings: Settings) -> list[Scale]:
+def _scales(profile: Profile, fields: list[Field], settings: Settings) -> list[Scale]:
     """A map's keys share one scale, so that a rare key can learn from the others."""
-    numbers, scales = read_numbers(survey.sample, fields), []
+    numbers, scales = read_numbers(profile.sample, fields), []
     for name in dict.fromkeys(field.column for field in fields):
-        extent, bounds = survey.extents[name], settings.mcmc.bounds.get(name)
+        extent, bounds = profile.extents[name], settings.mcmc.bounds.get(name)
         if bounds and not bounds[0] <= extent.low <= extent.high <= bounds[1]:
             raise InputError(
                 f"Column '{name}' runs from {extent.low:g} to {extent.high:g}, beyond its mcmc.bounds. "

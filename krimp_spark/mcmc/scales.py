@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from krimp_spark.arrays import Floats
+from krimp_spark.kernels.arrays import Floats
 from krimp_spark.mcmc.augmentation import Augmentation
-from krimp_spark.mcmc.condensed import Condensed
-from krimp_spark.mcmc.survey import Extent
+from krimp_spark.mcmc.statistics import SufficientStatistics
 from krimp_spark.mcmc.terms import Terms
+from krimp_spark.tables.profile import Extent
 
 POWERS = (0, 1 / 3, 1 / 2, 1, 2)  # 0 is the logarithm
 _SKEWED = 0.3
@@ -116,7 +116,7 @@ def with_joint_powers(scales: list[Scale], design: Floats, numbers: Floats) -> l
     @cache
     def merit(powers: tuple[float, ...]) -> float:
         tried = scales_with(powers)
-        rows = Condensed.of(np.hstack([design, to_model(tried, numbers)]))
+        rows = SufficientStatistics.of(np.hstack([design, to_model(tried, numbers)]))
         # Donors get a margin right on any scale, so their columns are judged by their relations alone.
         jacobian = sum(tried[at].log_slope(seen[at]) for at in free if not tried[at].from_donors)
         return Augmentation(rows, terms).mode[1] + jacobian - _COST_OF_A_POWER * sum(power != 1 for power in powers)

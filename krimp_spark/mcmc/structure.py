@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from krimp_spark.arrays import Floats
+from krimp_spark.kernels.arrays import Floats
 from krimp_spark.mcmc.augmentation import Augmentation
-from krimp_spark.mcmc.condensed import Condensed
 from krimp_spark.mcmc.factors import FactorModel
 from krimp_spark.mcmc.normal import Parameters, Patterns, completed
+from krimp_spark.mcmc.statistics import SufficientStatistics
 from krimp_spark.mcmc.terms import Terms
 
 Chain = Iterator[Parameters]
@@ -38,18 +38,18 @@ class Structure(NamedTuple):
             evidence = min(evidence, observed[:, n_full:].sum(axis=0).min() / (1 + rank))
         return cls(design.shape[1], n_full, terms, rank, evidence)
 
-    def condensed(self, rows: Floats) -> Condensed:
+    def condensed(self, rows: Floats) -> SufficientStatistics:
         """Factors need the rows themselves, and give each its own noise, so the draws depend on their order."""
-        return Condensed(rows, np.ones(len(rows)), len(rows)) if self.rank else Condensed.of(rows)
+        return SufficientStatistics(rows, np.ones(len(rows)), len(rows)) if self.rank else SufficientStatistics.of(rows)
 
-    def chain_on(self, data: Condensed, prior_share: float) -> Callable[[np.random.Generator], Chain]:
+    def chain_on(self, data: SufficientStatistics, prior_share: float) -> Callable[[np.random.Generator], Chain]:
         if self.terms and not self.rank:
             return Augmentation(data, self.terms, prior_share).chain
         splits = [self.n_predictors, self.n_predictors + self.n_full]
         design, first, rest = np.hsplit(data.rows, splits)
         if not self.terms:
             return FactorModel(design, rest, self.rank).chain
-        full = Augmentation(Condensed.of(np.hstack([design, first])), self.terms, prior_share)
+        full = Augmentation(SufficientStatistics.of(np.hstack([design, first])), self.terms, prior_share)
         # A regression on expected values has the slopes of one on the values themselves.
         expected = completed(full.mode[0], Patterns.of(first), design, first)
         factors = FactorModel(np.hstack([design, expected]), rest, self.rank)

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from krimp_spark.arrays import Flags, Floats, Ints
-from krimp_spark.mcmc.condensed import triangular_factor
+from krimp_spark.kernels.arrays import Flags, Floats, Ints
+from krimp_spark.mcmc.statistics import triangular_factor
 
 _LEAST_ROWS = 3
 _LEAST_OVERLAP = 0.02  # of a column's own rows

@@ -9,7 +9,7 @@ import numpy as np
 from jinja2 import Environment, StrictUndefined, Template
 
 from krimp_spark import __version__
-from krimp_spark.report.content import Exhibit, Section
+from krimp_spark.report.content import Chart, Section
 
 
 class Plot(NamedTuple):
@@ -34,11 +34,11 @@ def _template() -> Template:
     return environment.from_string(files("krimp_spark.report").joinpath("page.html").read_text(encoding="utf-8"))
 
 
-def _largest(exhibit: Exhibit) -> float:
+def _largest(exhibit: Chart) -> float:
     return max((value for values in exhibit.series.values() for value in values), default=0) or 1
 
 
-def _plot(exhibit: Exhibit) -> Plot:
+def _plot(exhibit: Chart) -> Plot:
     values = np.array(list(exhibit.series.values()))
     low, high = 0.0 if exhibit.from_zero else float(values.min()), float(values.max())
     across, down = np.linspace(0, 100, values.shape[1]), 100 * (high - values) / (high - low or 1)

@@ -1,1 +1,0 @@
-"""Completing rows with a code table: SC, KC and the KM loop."""

@@ -1,0 +1,1 @@
+"""Filling a table's categories, sets and numbers, as the `impute` command does."""

@@ -1,0 +1,1 @@
+"""The methods of Vreeken and Siebes, which fill holes by code length: SC, KC and KM."""

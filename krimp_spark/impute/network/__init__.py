@@ -1,0 +1,1 @@
+"""The method `weighted`: a neural network with one hidden layer, started from a code table."""

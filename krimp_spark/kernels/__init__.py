@@ -1,0 +1,1 @@
+"""The numba decorators and their cache, with helpers for bits, arrays, hashes and random numbers."""

@@ -1,0 +1,1 @@
+"""Lines to requests: the known log formats, and the one parser that reads them all."""

@@ -1,0 +1,71 @@
+"""Reading the inside of a request, a path or a URL. Spans are [start, end) in bytes."""
+
+import numpy as np
+
+from krimp_spark.kernels.arrays import Bytes
+from krimp_spark.kernels.decorators import step
+from krimp_spark.kernels.intrinsics import find_byte
+
+_GET, _POST, _PROTOCOL, _SCHEME_END = (np.array(list(text), np.uint8) for text in (b"GET", b"POST", b" HTTP/", b"://"))
+_SPACE, _SLASH, _QUERY, _FRAGMENT, _AT = b" /?#@"
+
+
+@step
+def has_at(data: Bytes, position: int, end: int, text: Bytes) -> bool:
+    matched = 0
+    while matched < len(text) and position + matched < end and data[position + matched] == text[matched]:
+        matched += 1
+    return matched == len(text)
+
+
+@step
+def after_viewing_method(data: Bytes, start: int, end: int) -> int:
+    """Where the text goes on after a leading GET or POST, or -1 if it starts otherwise."""
+    stop = start + (
+        len(_GET) if has_at(data, start, end, _GET) else len(_POST) if has_at(data, start, end, _POST) else 0
+    )
+    if stop == start or (stop < end and data[stop] != _SPACE):
+        return -1
+    while stop < end and data[stop] == _SPACE:
+        stop += 1
+    return stop
+
+
+@step
+def path(data: Bytes, start: int, end: int) -> tuple[int, int]:
+    """The path of a target, without its query. It is empty if the text is neither a path nor a URL.
+
+    A protocol may follow, and the path may hold spaces.
+    """
+    if start < end and data[start] != _SLASH:
+        host_start, host_end = host(data, start, end)
+        if host_start == host_end:
+            return start, start
+        if host_end == end or data[host_end] != _SLASH:
+            slash = start
+            while data[slash] != _SLASH:
+                slash += 1
+            return slash, slash + 1  # the root, borrowed from "://"
+        start = host_end
+    end = find_byte(data, _FRAGMENT, start, find_byte(data, _QUERY, start, end))
+    stop = find_byte(data, _SPACE, start, end)
+    while stop < end and not has_at(data, stop, end, _PROTOCOL):
+        stop = find_byte(data, _SPACE, stop + 1, end)
+    while stop > start and data[stop - 1] == _SPACE:
+        stop -= 1
+    return start, stop
+
+
+@step
+def host(data: Bytes, start: int, end: int) -> tuple[int, int]:
+    """The host and port of a URL, without any user name. It is empty if the text is no URL."""
+    while start < end and data[start] not in (_SLASH, _QUERY) and not has_at(data, start, end, _SCHEME_END):
+        start += 1
+    if not has_at(data, start, end, _SCHEME_END):
+        return start, start
+    start = stop = start + len(_SCHEME_END)
+    while stop < end and data[stop] not in (_SLASH, _QUERY, _FRAGMENT, _SPACE):
+        stop += 1
+        if data[stop - 1] == _AT:
+            start = stop
+    return start, stop

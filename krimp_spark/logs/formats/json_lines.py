@@ -1,0 +1,148 @@
+"""Finding the wanted values in a line of JSON, in one forward scan that builds nothing.
+
+A reader of whole documents would fail a batch for one half-written line, or for a status that is now text.
+"""
+
+import numpy as np
+
+from krimp_spark.kernels.arrays import Bytes, Ints, Words
+from krimp_spark.kernels.decorators import step
+from krimp_spark.kernels.intrinsics import find_byte
+from krimp_spark.logs.formats.variables import HEADERS
+
+MAX_DEPTH = 32
+_SEED, _PRIME = 0xCBF29CE484222325, 0x100000001B3  # FNV-1a
+_QUOTE, _BACKSLASH, _OPEN, _CLOSE, _OPEN_LIST, _CLOSE_LIST, _COLON, _COMMA, _SPACE, _DOT, _N, _U = b'"\\{}[]:, .nu'
+_SLASH, _ZERO, _A = b"/0a"
+
+
+def key_hash(key: str) -> int:
+    """Of a dotted path, whatever its case."""
+    digest = _SEED
+    for byte in f".{key}".encode():
+        digest = (digest ^ (byte | 0x20)) * _PRIME % 2**64
+    return digest
+
+
+@step
+def find_values(
+    data: Bytes, position: int, end: int, hashes: Words, roles: Ints, spans: Ints, paths: Words, ranks: Ints
+) -> bool:
+    """Give each role the span of its best key's value: empty for null or an object, and the first of a list.
+
+    Returns whether the line is one whole object.
+    """
+    ranks[:] = len(hashes)
+    depth, path, is_named = 0, np.uint64(_SEED), False
+    while position < end:
+        byte, start, stop = data[position], position, position
+        position += 1
+        if byte <= _SPACE or byte in (_COLON, _COMMA, _OPEN_LIST):
+            continue
+        if byte in (_CLOSE, _CLOSE_LIST):
+            depth, is_named = depth - (byte == _CLOSE), False
+            if depth <= 0:
+                return position == end
+            continue
+        if byte == _QUOTE:
+            start, stop = position, closing_quote(data, position, end)
+            position = stop + 1
+            while position < end and data[position] <= _SPACE:
+                position += 1
+            if position < end and data[position] == _COLON:
+                path, is_named = _extended(paths[depth - 1], data, start, stop), True
+                continue
+        elif byte == _OPEN:
+            if depth == MAX_DEPTH:
+                return False
+            paths[depth] = path
+            depth += 1
+        else:
+            while position < end and data[position] > _SPACE and data[position] not in (_COMMA, _CLOSE, _CLOSE_LIST):
+                position += 1
+            stop = start if byte == _N else position
+        if is_named:
+            _note(path, start, stop, byte == _OPEN, hashes, roles, spans, ranks)
+            is_named = False
+    return False
+
+
+@step
+def closing_quote(data: Bytes, position: int, end: int) -> int:
+    """The first that an even number of backslashes precede, or `end`."""
+    while True:
+        quote = before = find_byte(data, _QUOTE, position, end)
+        while position < before < end and data[before - 1] == _BACKSLASH:
+            before -= 1
+        if (quote - before) % 2 == 0:
+            return int(quote)
+        position = quote + 1
+
+
+@step
+def _extended(path: np.uint64, data: Bytes, start: int, end: int) -> np.uint64:
+    path = (path ^ np.uint64(_DOT)) * np.uint64(_PRIME)
+    for position in range(start, end):
+        path = (path ^ np.uint64(data[position] | 0x20)) * np.uint64(_PRIME)
+    return path
+
+
+@step
+def _note(
+    path: np.uint64, start: int, stop: int, is_object: bool, hashes: Words, roles: Ints, spans: Ints, ranks: Ints
+) -> None:
+    low, high = 0, len(hashes)
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if hashes[middle] < path else (low, middle)
+    while low < len(hashes) and hashes[low] == path:
+        role, rank = roles[low, 0], roles[low, 1]
+        if rank < ranks[role] and (not is_object or role == HEADERS):
+            ranks[role], spans[role, 0], spans[role, 1] = rank, start, stop
+        low += 1
+
+
+@step
+def unescape(data: Bytes, start: int, end: int) -> int:
+    """Undo in place the escapes that a writer may use or not, and return the new end.
+
+    Those of quotes, backslashes and control characters stay, as they do in logs of plain text.
+    """
+    source = target = start
+    while source < end:
+        code, length = _escaped(data, source, end)
+        if code < 0:
+            for _ in range(length):
+                data[target] = data[source]
+                source, target = source + 1, target + 1
+            continue
+        n_more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000)
+        data[target] = code >> 6 * n_more | (0xFF00 >> n_more + 1 & 0xFF if n_more else 0)
+        for later in range(1, n_more + 1):
+            data[target + later] = 0x80 | code >> 6 * (n_more - later) & 0x3F
+        source, target = source + length, target + n_more + 1
+    return target
+
+
+@step
+def _escaped(data: Bytes, at: int, end: int) -> tuple[int, int]:
+    """The character that stands escaped at a place, or -1 for bytes to keep; and their number."""
+    if data[at] != _BACKSLASH or at + 1 == end:
+        return -1, 1
+    if data[at + 1] == _SLASH:
+        return _SLASH, 2
+    code = _code_unit(data, at, end)
+    if 0xD800 <= code < 0xDC00 and 0xDC00 <= _code_unit(data, at + 6, end) < 0xE000:
+        return 0x10000 + (code - 0xD800 << 10) + _code_unit(data, at + 6, end) - 0xDC00, 12
+    return (code, 6) if code >= _SPACE else (-1, 2)
+
+
+@step
+def _code_unit(data: Bytes, at: int, end: int) -> int:
+    if at + 6 > end or data[at] != _BACKSLASH or data[at + 1] != _U:
+        return -1
+    code = 0
+    for position in range(at + 2, at + 6):
+        byte = int(np.int64(data[position])) | 0x20
+        code = 16 * code + ((byte - _A + 10 if byte >= _A else byte - _ZERO) & 15)
+    return code

@@ -1,0 +1,1 @@
+"""Requests to page views, and page views to sessions."""

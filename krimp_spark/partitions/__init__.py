@@ -1,0 +1,1 @@
+"""Data in blocks, processed on threads or on Spark behind one interface."""

@@ -1,0 +1,1 @@
+"""Estimates from a multiple imputation, pooled by Rubin's rules."""

@@ -1,0 +1,1 @@
+"""Tables: reading them, the types and roles of their columns, and encoding them for the models."""

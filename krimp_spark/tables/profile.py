@@ -1,0 +1,72 @@
+"""One look at all rows: how far each column reaches, and a bounded sample."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from krimp_spark.kernels.arrays import Words
+from krimp_spark.kernels.randomness import row_keys
+from krimp_spark.partitions.interface import Partitions
+from krimp_spark.tables.numbers import as_floats, entries, is_number, is_number_map
+
+
+class Extent(NamedTuple):
+    """A column's observed values. All but their count is for numbers only."""
+
+    n_observed: int
+    low: float = np.inf
+    high: float = -np.inf
+    whole: bool = True
+
+    @classmethod
+    def of(cls, cells: pa.Array) -> "Extent":
+        if is_number_map(cells.type):
+            cells = entries(cells)[2]
+        if not is_number(cells.type):
+            return cls(len(cells) - cells.null_count)
+        values = as_floats(cells.drop_null())
+        values = values[~np.isnan(values)]
+        low, high = float(values.min(initial=np.inf)), float(values.max(initial=-np.inf))
+        return cls(len(values), low, high, bool(np.all(values == np.rint(values))))
+
+    @property
+    def size(self) -> float:
+        return max(-self.low, self.high)
+
+    def merge(self, other: "Extent") -> "Extent":
+        low, high = min(self.low, other.low), max(self.high, other.high)
+        return Extent(self.n_observed + other.n_observed, low, high, self.whole and other.whole)
+
+
+class Profile(NamedTuple):
+    n_rows: int
+    extents: dict[str, Extent]
+    sample: pa.RecordBatch  # the rows with the lowest keys, in their order
+    keys: Words
+
+    @classmethod
+    def gather(cls, batches: Partitions[pa.RecordBatch], seed: int, sample_rows: int) -> "Profile":
+        """The last column of a batch is the row's id."""
+
+        def lowest(batch: pa.RecordBatch, keys: Words) -> tuple[pa.RecordBatch, Words]:
+            chosen = np.argsort(keys)[:sample_rows]
+            return batch.take(chosen), keys[chosen]
+
+        def of(batch: pa.RecordBatch) -> Profile:
+            extents = {name: Extent.of(batch[name]) for name in batch.schema.names[:-1]}
+            return cls(len(batch), extents, *lowest(batch, row_keys(batch, seed)))
+
+        def merge(one: Profile, other: Profile) -> Profile:
+            extents = {name: extent.merge(other.extents[name]) for name, extent in one.extents.items()}
+            sample = lowest(pa.concat_batches([one.sample, other.sample]), np.append(one.keys, other.keys))
+            return cls(one.n_rows + other.n_rows, extents, *sample)
+
+        return batches.map(of).reduce(merge)
+
+    @property
+    def is_whole(self) -> bool:
+        return len(self.keys) == self.n_rows
+
+    def is_complete(self, name: str) -> bool:
+        return self.extents[name].n_observed == self.n_rows and not is_number_map(self.sample[name].type)
