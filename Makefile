@@ -1,13 +1,16 @@
 PYTHON ?= $(shell command -v python3.11 || command -v python3)
 BIN := .venv/bin
 
-.PHONY: demo environment airflow-install test-airflow test-spark-3.5 test lint install benchmark-install prerequisites
+.PHONY: demo environment airflow-install test-airflow test-spark-3.5 test test-quick lint install benchmark-install prerequisites java
 
 demo: install
 	@$(BIN)/python -m krimp_spark.demo demo-output
 
-test: .venv/installed-test
+test: .venv/installed-test java
 	$(BIN)/pytest
+
+test-quick: .venv/installed-test
+	$(BIN)/pytest -m 'not jvm and not airflow'
 
 lint: .venv/installed-lint
 	$(BIN)/ruff check .
@@ -23,10 +26,10 @@ environment: install
 # The Spark provider installs pyspark-client over pyspark's own files, so Airflow needs an environment of its own.
 airflow-install: .venv-airflow/installed
 
-test-airflow: .venv/installed-test airflow-install
+test-airflow: .venv/installed-test airflow-install java
 	AIRFLOW_VENV=$(CURDIR)/.venv-airflow $(BIN)/pytest -m airflow
 
-test-spark-3.5: .venv-spark-3.5/installed
+test-spark-3.5: .venv-spark-3.5/installed java
 	.venv-spark-3.5/bin/pytest -m end_to_end
 
 benchmark-install: .venv/installed-benchmark
@@ -56,5 +59,7 @@ prerequisites:
 		{ echo "Python 3.11 or later is missing. Install it, or name it: make PYTHON=/path/to/python3"; exit 1; }
 	@"$(PYTHON)" -c 'import ensurepip, venv' 2>/dev/null || \
 		{ echo "Python's venv module is missing. On Debian and Ubuntu, install python3-venv."; exit 1; }
+
+java:
 	@"$${JAVA_HOME:+$$JAVA_HOME/bin/}java" -version 2>&1 | grep -Eq 'version "(1[7-9]|[2-9][0-9])' || \
 		{ echo "Java 17 or later is missing. Install it (Debian: openjdk-17-jre-headless), or set JAVA_HOME."; exit 1; }

@@ -10,14 +10,14 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from grids import read_grid
+from grids import read_truth
 from harness import arguments, header, row
 from paper_tables import SUPPORTS
 from peers import fast_mice, mice, missforest
 from scipy.stats import gmean, ks_2samp
 
 from krimp_spark import KrimpImputer
-from krimp_spark.evaluation.amputation import Hider
+from krimp_spark.evaluation.amputation import Amputer
 from krimp_spark.settings.schema import EvaluateSettings
 
 Imputer = Callable[[pd.DataFrame, int], pd.DataFrame]
@@ -59,7 +59,8 @@ def hidden(file: Path, shape: tuple[int, int], kind: str, seed: int) -> np.ndarr
     random = np.random.default_rng(seed)
     if kind == "mar":
         settings = EvaluateSettings(mechanism="mar", anchor="BP" if file.stem == "alarm" else None)
-        return Hider(*read_grid(file), settings).hidden(random)
+        truth = read_truth(file)
+        return Amputer(truth.grid, truth.legend, settings).hidden(random)
     return random.random(shape) < {"one": 1, "four": 4}[kind] / shape[1]
 
 

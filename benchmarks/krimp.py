@@ -18,7 +18,7 @@ from krimp_spark.itemsets.closed import closed_sets
 from krimp_spark.itemsets.rows import Rows
 from krimp_spark.itemsets.sets import Itemsets
 from krimp_spark.kernels.randomness import derive
-from krimp_spark.partitions.interface import LocalPartitions
+from krimp_spark.partitions.threads import in_memory
 from krimp_spark.settings.schema import KrimpSettings
 
 PYFIM_SECONDS_THERE = 7.17
@@ -83,7 +83,7 @@ def mine(rows: Itemsets, support: int, **threads: int) -> Itemsets:
 
 def compress_and_refine(rows: Itemsets) -> float:
     """All that `compress --refine` does with default settings, mining included."""
-    blocks = LocalPartitions([Rows(rows, Itemsets.of([[]] * rows.size), derive(np.arange(rows.size, dtype="u8"), 0))])
+    blocks = in_memory([Rows(rows, Itemsets.of([[]] * rows.size), derive(np.arange(rows.size, dtype="u8"), 0))])
     return compress(blocks, int(rows.items.max()) + 1, KrimpSettings(refine=True)).table.total_bits()
 
 

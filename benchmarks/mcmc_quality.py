@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from grids import filling_of, read_grid
+from grids import filling_of, read_truth
 from harness import arguments, header, krimp_spark, row
 
 from krimp_spark import rubins_rules
+from krimp_spark.evaluation.pipeline import Experiment, averaged_by_method
 from krimp_spark.evaluation.task import Answer
-from krimp_spark.evaluation.trials import Experiment, averaged_by_method
 from krimp_spark.settings.schema import Settings
 from krimp_spark.tables.numbers import Field, as_floats, entries, read_numbers
 
@@ -30,20 +30,20 @@ REPEATS, SIMULATIONS = 10, 1000
 
 
 def abalone(data: Path, rate: float, **more: object) -> Experiment:
-    truth, legend = read_grid(data / "tables/abalone.csv", [*MEASUREMENTS, "rings"])
-    return Experiment(truth, legend, Settings(evaluate={"columns": MEASUREMENTS, "rate": rate, **more}))
+    truth = read_truth(data / "tables/abalone.csv", [*MEASUREMENTS, "rings"])
+    return Experiment(truth, Settings(evaluate={"columns": MEASUREMENTS, "rate": rate, **more}))
 
 
 def abalone_errors(data: Path, rate: float, repeat: int) -> tuple[float, float, float]:
     """The MSE of the mean of 10 plain draws, that of the default posterior mean, and the lowest filled value."""
     experiment = abalone(data, rate)
-    (split,) = experiment.splits(repeat)
-    columns = dict(zip([*MEASUREMENTS, "rings"], split.target.numbers.T, strict=True))
-    columns["sex"] = split.target.codes[:, 0].astype(str)
+    (fold,) = experiment.folds(repeat)
+    columns = dict(zip([*MEASUREMENTS, "rings"], fold.task.target.numbers.T, strict=True))
+    columns["sex"] = fold.task.target.codes[:, 0].astype(str)
     plain, default = filling_of(columns, repeat, transform="none", imputations=10), filling_of(columns, repeat)
     guesses = np.mean([plain.draw(number) for number in range(10)], axis=0), default.mean()
     lowest = min(each[default.holes].min() for each in (default.mean(), *map(default.draw, range(5))))
-    return *(split.scorer.scores(Answer(numbers=guess), split.hidden)["mse"] for guess in guesses), lowest
+    return *(fold.scorer.scores(Answer(numbers=guess), fold.hidden)["mse"] for guess in guesses), lowest
 
 
 def report_abalone(data: Path, pool: ProcessPoolExecutor) -> None:
@@ -55,7 +55,8 @@ def report_abalone(data: Path, pool: ProcessPoolExecutor) -> None:
     print()
     header("Method", "MSE", "Paper's", "MAD", "Paper's")
     methods = [*PAPER_AT_A_TENTH, "tukey", "mean", "random"]
-    scores = averaged_by_method(abalone(data, 0.1, methods=methods, repeats=REPEATS).trials())
+    experiment = abalone(data, 0.1, methods=methods, repeats=REPEATS)
+    scores = averaged_by_method(experiment.trials(experiment.named_methods()))
     for name in sorted(scores, key=lambda name: scores[name]["mse"]):
         mse, mad = PAPER_AT_A_TENTH.get(name, "--")
         row(name, f"{scores[name]['mse']:.4f}", mse, f"{scores[name]['mad']:.4f}", mad)

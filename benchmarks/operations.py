@@ -1,4 +1,4 @@
-"""`run` on a standalone cluster that loses an executor, under a driver that is killed, and twice at once."""
+"""Jobs on a standalone cluster that loses or gains a worker, under a driver that is killed, and twice at once."""
 
 import json
 import os
@@ -9,13 +9,17 @@ import sys
 import tempfile
 import time
 import venv
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import pandas as pd
 import psutil
 from harness import PROGRAMS, PROJECT, arguments, krimp_spark
+
+from krimp_spark import KrimpImputer, McmcImputer
+from krimp_spark.commands.session import start_spark
+from krimp_spark.settings.schema import SparkSettings
 
 TABLES = "sessionise/sessions", "impute/data", "mcmc/data", "evaluate/scores"
 QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
@@ -36,23 +40,40 @@ def kill_all(process: psutil.Process) -> None:
 
 
 @contextmanager
-def standalone(work: Path) -> Iterator[tuple[str, list[psutil.Process]]]:
-    """A master and two workers of one core each, on loopback."""
+def standalone(work: Path) -> Iterator[tuple[str, Callable[[], psutil.Process]]]:
+    """A master on loopback, and a function that adds a worker of one core."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     url, common = f"spark://127.0.0.1:{port}", ["--host", "127.0.0.1", "--webui-port", "0"]
-    roles = [["master.Master", "--port", str(port)]]
-    roles += [
-        ["worker.Worker", "--cores", "1", "--memory", "2g", "--work-dir", work / f"worker-{n}", url] for n in (1, 2)
-    ]
     environment = os.environ | ON_PATH | {"SPARK_MASTER_OPTS": "-Dspark.master.rest.enabled=false"}
     with ExitStack() as stack:
-        daemons = []
-        for name, *options in roles:
+
+        def start(name: str, *options: str) -> psutil.Process:
             command = [PROGRAMS / "spark-class", f"org.apache.spark.deploy.{name}", *common, *options]
-            daemons.append(psutil.Popen(command, env=environment, **QUIET))
-            stack.callback(kill_all, daemons[-1])
-        yield url, daemons[1:]
+            stack.callback(kill_all, daemon := psutil.Popen(command, env=environment, **QUIET))
+            return daemon
+
+        start("master.Master", "--port", str(port))
+        sizes = "--cores", "1", "--memory", "2g"
+        yield url, lambda: start("worker.Worker", *sizes, "--work-dir", tempfile.mkdtemp(dir=work), url)
+
+
+def with_a_joining_worker(work: Path, n_rows: int = 20_000) -> None:
+    """The second worker joins between fitting and writing, which changes how Spark cuts the DataFrame."""
+    for imputer in (KrimpImputer(), McmcImputer(output="median")):
+        with standalone(work) as (url, add_worker):
+            add_worker()
+            os.environ.update(ON_PATH, PYSPARK_PYTHON=sys.executable)
+            spark = start_spark("joining", SparkSettings(master=url, conf={"spark.ui.enabled": "false"}))
+            columns = "string(id) serial", "id % 97 k", "if(id % 5 = 0, null, string(id % 3)) kind", "sin(id) x"
+            frame = spark.range(n_rows).selectExpr(*columns, "repeat(sha2(string(id), 256), 16) wide").repartition("k")
+            filled = imputer.fit_transform(frame)
+            add_worker()
+            while spark._jsc.sc().getExecutorMemoryStatus().size() < 3:  # the driver counts as one
+                time.sleep(0.5)
+            serials = filled.select("serial").toPandas().serial
+            print(f"{type(imputer).__name__}, a worker joins: {len(serials)} rows, {serials.nunique()} distinct")
+            spark.stop()
 
 
 def on_a_cluster(logs: Path, work: Path, archive: Path) -> None:
@@ -62,7 +83,8 @@ def on_a_cluster(logs: Path, work: Path, archive: Path) -> None:
     for package in ("krimp_spark", "numba"):
         assert subprocess.run([bare, "-c", f"import {package}"], cwd=work, **QUIET).returncode
     environment = os.environ | ON_PATH | {"KRIMP_SPARK_ENVIRONMENT": str(archive)}
-    with standalone(work) as (url, workers):
+    with standalone(work) as (url, add_worker):
+        workers = add_worker(), add_worker()
         pythons = f"--conf=spark.pyspark.python={bare}", f"--conf=spark.pyspark.driver.python={sys.executable}"
         submit = [
             PROJECT / "deploy/submit.sh",
@@ -130,6 +152,7 @@ if __name__ == "__main__":
     parser.add_argument("--kills", type=int, default=20)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
+        with_a_joining_worker(Path(scratch))
         if options.archive:
             on_a_cluster(options.data.resolve() / "logs/hurence", Path(scratch), options.archive.resolve())
         if options.kills:

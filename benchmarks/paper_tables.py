@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from grids import read_grid
+from grids import read_truth
 from harness import arguments, header, row
 
-from krimp_spark.evaluation.trials import FOLDS, Experiment
+from krimp_spark.evaluation.methods import METHODS
+from krimp_spark.evaluation.pipeline import FOLDS, Experiment
 from krimp_spark.itemsets.closed import closed_sets_within
 from krimp_spark.settings.schema import Settings
 
@@ -78,20 +79,21 @@ TABLES = {
 
 def measure(data: Path, name: str, protocol: str, mechanism: str) -> dict[tuple, np.ndarray]:
     """For each published case: delta, delta as if only one fold of the whole table were damaged, and accuracy."""
-    truth, legend = read_grid(data / f"tables/{name}.csv")
+    sample = read_truth(data / f"tables/{name}.csv")
+    truth, legend = sample.grid, sample.legend
     support, anchor = max(1, round(SUPPORTS[name] * truth.size / 100)), "BP" if name == "alarm" else None
     support = closed_sets_within(legend.transactions(truth.codes).distinct(), MOST_CANDIDATES, support)[1]
     evaluate = {"protocol": protocol, "mechanism": mechanism, "anchor": anchor, "min_support": support}
-    experiment = Experiment(truth, legend, Settings(krimp={"min_support": support}, evaluate=evaluate))
+    experiment = Experiment(sample, Settings(krimp={"min_support": support}, evaluate=evaluate))
     tables = {number: table for number, table in TABLES.items() if table.protocol == protocol and name in table.figures}
     methods = {method for table in tables.values() for own, method in table.cases if own == mechanism}
 
     found = defaultdict(list)
     for repeat in range(1, 1 + np.clip((2_000 if protocol == "folds" else 9_000) // truth.size, 1, 10)):
-        for fold, split in enumerate(experiment.splits(repeat)):
+        for fold in experiment.folds(repeat):
             for method in methods:
-                codes = experiment.answer(method, split, [repeat, fold]).codes
-                errors, accuracy = split.scorer.support_errors(codes), split.scorer.accuracy(codes, split.hidden)
+                codes = METHODS[method].impute(fold.task).codes
+                errors, accuracy = fold.scorer.support_errors(codes), fold.scorer.accuracy(codes, fold.hidden)
                 for number, table in tables.items():
                     deltas = (100 * np.mean(errors > times * table.figures[name][0]) for times in (1, FOLDS))
                     found[number, name, mechanism, method].append((*deltas, accuracy))

@@ -1,8 +1,9 @@
 """Every stage beside its fastest peer, in one run. Name parts to run only those.
 
-Seconds count from a started Spark session. "Whole" is the process from start to end.
+Seconds count from a started engine. "Whole" is the process from start to end.
 """
 
+import io
 import os
 import resource
 import subprocess
@@ -11,6 +12,8 @@ import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import redirect_stdout
+from functools import partial
 from pathlib import Path
 
 import fim
@@ -24,10 +27,12 @@ import pyarrow as pa
 from harness import arguments, header, row
 
 import krimp_spark
+from krimp_spark.commands.job import run_job
 from krimp_spark.commands.session import start_spark
-from krimp_spark.settings.schema import SparkSettings
+from krimp_spark.settings.schema import Settings, SparkSettings
 
 NASA = "logs/nasa_jul95_first200k.log.gz"
+CLUSTER = "local-cluster[2,1,3072]"
 COUNT_LINES = """
 import sys
 from pyspark.sql import SparkSession
@@ -97,8 +102,7 @@ class Bench:
             row(f"{name}, the simpler job, 5M lines", f"{seconds:.1f}", *[""] * 5)
         best = min(rivals.items(), key=lambda rival: rival[1])
         self.command("`sessionise`, 5M lines", "sessionise", logs, peer=best)
-        (config := self.scratch / "on-spark.toml").write_text("spark.partitions = 2")
-        self.command("The same, read by Spark as on a cluster", "sessionise", logs, "--config", config, peer=best)
+        self.command("The same, on `local[2]`", "sessionise", logs, "--master", "local[2]", peer=best)
         shapes = {
             "in one gzip": {"n_files": 1, "codec": "gzip"},
             "in 10,000 files": {"n_files": 10_000},
@@ -149,6 +153,27 @@ class Bench:
             sink = str(self.scratch / f"filled-{size}")
             self.call(f"`KrimpImputer`, Spark, {size} rows", lambda: imputer.fit_transform(frame).write.parquet(sink))  # noqa: B023
 
+    def executors(self) -> None:
+        """In one session whose executors have done each job once on a small input, as the peer's have."""
+        spark = start_spark("executors", SparkSettings(master=CLUSTER, conf={"spark.executor.memory": "3g"}))
+        inputs = {
+            "sessionise": (generated.write_log, 10**7),
+            "impute": (generated.write_table, 5 * 10**6),
+            "mcmc": (generated.write_numbers, 10**7),
+        }
+        for command, (write, size) in inputs.items():
+            for n_rows in (size // 50, size):
+                source = write(self.scratch / f"{command}-{n_rows}", n_rows)
+                with redirect_stdout(io.StringIO()):
+                    settings = Settings(spark={"master": CLUSTER})
+                    ours = seconds_of(partial(run_job, command, [str(source)], str(self.output), settings))
+                if command == "sessionise":
+                    plain = seconds_of(partial(peers.spark_sessions, spark, source, self.scratch / "peer"))
+            threads = harness.krimp_spark(command, source, output=self.output).manifest["seconds"]["total"]
+            beside = f"{ours / threads:.2f} of its {threads:.1f} s on threads"
+            beside += f"; plain Spark {plain:.1f} s, {plain / ours:.1f} times" if command == "sessionise" else ""
+            row(f"`{command}`, {size // 10**6}M, on two executors", f"{ours:.1f}", *[""] * 4, beside)
+
     def growth(self) -> None:
         logs, cores = generated.write_log(self.scratch / "5M", 5_000_000), os.sched_getaffinity(0)
         for pair in range(1, 4):  # in turn, since the machine's speed drifts
@@ -179,7 +204,7 @@ def run_part(part: str, data: Path, rscript: str | None) -> None:
         getattr(Bench(data, Path(scratch), rscript), part)()
 
 
-PARTS = "start_up", "sessionise", "impute", "mcmc", "others", "growth"
+PARTS = "start_up", "sessionise", "impute", "mcmc", "others", "executors", "growth"
 
 if __name__ == "__main__":
     parser = arguments(__doc__)

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Pack krimp-spark and all that it needs, numba included, for executors whose Python has none of it:
+# Pack krimp-spark and all that it needs, numba and the compiled kernels included, for executors that lack it:
 #
 #   deploy/pack.sh [ARCHIVE]        by default dist/environment.tar.gz
 #
@@ -15,6 +15,9 @@ trap 'rm -rf "$work"' EXIT
 python3 -m pip list --format=freeze --exclude krimp-spark --disable-pip-version-check >"$work/versions.txt"
 python3 -m pip install --quiet --disable-pip-version-check --constraint "$work/versions.txt" --target "$work/packages" "$project"
 rm -rf "$work"/packages/{bin,share,pyspark,pyspark-*,py4j,py4j-*}
+# Python reads .pth files only in its own folders. setuptools needs its one to supply distutils to Spark 3.5.
+echo 'import os, site; site.addsitedir(os.path.dirname(__file__))' >"$work/packages/sitecustomize.py"
+(cd "$work/packages" && python3 -m krimp_spark.demo.warm_up)
 mkdir -p "$(dirname "$archive")"
 tar -C "$work/packages" -cf - . | gzip -1 >"$archive"
 echo "Wrote $archive."

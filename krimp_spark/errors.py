@@ -7,3 +7,16 @@ class InputError(Exception):
 
 class TooLittleData(InputError):
     """The input is sound, but holds nothing for this job to work on."""
+
+
+class OutputDiskFull(InputError):
+    """There is no room to write the result."""
+
+
+def check_row_count(found: int, expected: int, what: str) -> None:
+    """Fail unless a job accounts for every row. `what` completes the phrase "12 ...", as in "rows were written"."""
+    if found != expected:
+        raise InputError(
+            f"{found:,} {what}, where {expected:,} were expected. The input may have changed while it was read. "
+            "Run again on input that stays as it is; cache a DataFrame that gives other rows each time."
+        )

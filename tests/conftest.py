@@ -1,22 +1,28 @@
-import json
 import os
 import sys
-from typing import NamedTuple
 
 # Kernels do not check their indexes in production. Workers inherit this, so they all do in tests.
 os.environ["NUMBA_BOUNDSCHECK"] = "1"
 
 import pytest
-from click.testing import CliRunner
-from pyspark.sql import SparkSession
+from command_line import CommandLine
 
-from krimp_spark.commands.cli import main
-from krimp_spark.commands.session import start_spark
+from krimp_spark.partitions.threads import Threads
 from krimp_spark.settings.schema import SparkSettings
+
+BOTH_WAYS = ["threads", pytest.param("spark", marks=pytest.mark.jvm)]
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "spark" in item.fixturenames:
+            item.add_marker("jvm")
 
 
 @pytest.fixture(scope="session")
 def spark(tmp_path_factory):
+    from krimp_spark.commands.session import start_spark
+
     conf = {
         "spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("warehouse")),
         "spark.sql.shuffle.partitions": 2,
@@ -27,58 +33,48 @@ def spark(tmp_path_factory):
     session.stop()
 
 
-class Finished(NamedTuple):
-    printed: str
-    folder: object
-    spark: SparkSession
+@pytest.fixture(params=BOTH_WAYS)
+def engine(request):
+    from krimp_spark.partitions.spark import Spark
 
-    @property
-    def manifest(self):
-        return json.loads((self.folder / "manifest.json").read_text())
-
-    def read(self, name):
-        return self.spark.read.parquet(str(self.folder / name))
-
-
-class CommandLine:
-    """The real command line, in this process and on the tests' session."""
-
-    def __init__(self, spark, folder):
-        self.spark, self.folder = spark, folder
-
-    def succeeds(self, *words, output="out", config=None):
-        result = self._invoke(words, output, config)
-        assert result.exit_code == 0, result.output
-        return Finished(result.stdout, self.folder / output, self.spark)
-
-    def fails(self, *words, output="out", config=None):
-        """The message of a run that must fail briefly, and leave nothing new behind."""
-        before = self._files()
-        result = self._invoke(words, output, config)
-        message = result.stderr.partition("Error: ")[2]
-        assert result.exit_code == 1, result.output
-        assert 0 < len(message) < 600
-        assert self._files() == before
-        return message
-
-    def _files(self):
-        return {p: p.is_file() and p.read_bytes() for p in self.folder.rglob("*") if p.name != "settings.toml"}
-
-    def _invoke(self, words, output, config):
-        options = ["--output", output if "://" in output else self.folder / output]
-        if config is not None:
-            (self.folder / "settings.toml").write_text(config)
-            options += ["--config", self.folder / "settings.toml"]
-        return CliRunner().invoke(main, [str(word) for word in (*words, *options)], catch_exceptions=False)
+    return Spark(request.getfixturevalue("spark")) if request.param == "spark" else Threads()
 
 
 @pytest.fixture
-def cli(spark, tmp_path):
-    return CommandLine(spark, tmp_path)
+def cli(tmp_path, monkeypatch):
+    """The command line on threads."""
+    monkeypatch.delenv("PYSPARK_GATEWAY_PORT", raising=False)
+    return CommandLine(tmp_path)
+
+
+@pytest.fixture
+def spark_cli(spark, tmp_path):
+    """The command line on the tests' session."""
+    return CommandLine(tmp_path, ("--master", "local[2]"))
+
+
+@pytest.fixture(params=BOTH_WAYS)
+def each_cli(request):
+    return request.getfixturevalue("spark_cli" if request.param == "spark" else "cli")
+
+
+@pytest.fixture
+def store(spark, tmp_path):
+    """The URL of a Hadoop file system that is treated as an object store is, and keeps its files in `tmp_path`."""
+    name = f"t{abs(hash(tmp_path))}"
+    spark._jsc.hadoopConfiguration().set(f"fs.viewfs.mounttable.{name}.link./data", tmp_path.as_uri())
+    return f"viewfs://{name}/data"
+
+
+@pytest.fixture
+def small_splits(monkeypatch):
+    """Text files are cut into splits of a few dozen lines."""
+    monkeypatch.setattr("krimp_spark.storage.text.LEAST_SPLIT_BYTES", 9000)
+    monkeypatch.setattr("krimp_spark.storage.text.CHUNK_BYTES", 4000)
 
 
 @pytest.fixture
 def fresh_environment():
-    """For a process that starts its own Spark."""
+    """For a process that starts its own Spark, or none."""
     inherited = {key: value for key, value in os.environ.items() if not key.startswith("PYSPARK_")}
     return inherited | {"PATH": os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])}

@@ -9,8 +9,8 @@ import pyarrow as pa
 from krimp_spark.itemsets.rows import Rows
 from krimp_spark.itemsets.sets import Itemsets
 from krimp_spark.kernels.randomness import derive
-from krimp_spark.logs.sessions.views import Reading, sift
-from krimp_spark.partitions.interface import LocalPartitions
+from krimp_spark.logs.sessions.views import ParseOptions, classify_lines
+from krimp_spark.partitions.threads import in_memory
 from krimp_spark.settings.schema import LogSettings
 
 FIREFOX = "Mozilla/5.0 (Windows NT 10.0; Win64; x64; rv:125.0) Gecko/20100101 Firefox/125.0"
@@ -36,7 +36,7 @@ def as_lines(lines):
 
 
 def sifted(*lines, directive="", **settings):
-    return sift(as_lines(lines), Reading(LogSettings(**settings), directive))
+    return classify_lines(as_lines(lines), ParseOptions(LogSettings(**settings), directive))
 
 
 def patterned_rows(seed, n_rows, n_items, width):
@@ -64,7 +64,7 @@ def as_rows(observed, holes=None):
 
 def partitioned(rows, count):
     order = np.random.default_rng(count).permutation(rows.size)
-    return LocalPartitions([rows.take(part) for part in np.array_split(order, count)])
+    return in_memory([rows.take(part) for part in np.array_split(order, count)])
 
 
 def pets(n_rows, missing=0.1, seed=0):

@@ -9,14 +9,16 @@ import pandas as pd
 from pyspark.sql import DataFrame, SparkSession
 
 from krimp_spark.api.common import Frame, opened, settings_of
-from krimp_spark.engine.writing import as_frame
 from krimp_spark.errors import InputError
-from krimp_spark.evaluation.trials import SCORES, Experiment
-from krimp_spark.frames import patterns, sessions
-from krimp_spark.frames.encoding import IMPUTATION
-from krimp_spark.frames.evaluation import sampled
-from krimp_spark.frames.parsing import parse_logs
+from krimp_spark.evaluation.pipeline import Experiment, scores_table
+from krimp_spark.evaluation.sampling import draw_sample
+from krimp_spark.itemsets import pipeline as itemsets
+from krimp_spark.logs import pipeline as sessions
+from krimp_spark.partitions.spark import Spark
 from krimp_spark.pooling.rubin import Pooled, rubins_rules
+from krimp_spark.storage.dataframes import as_frame
+from krimp_spark.tables.encoding import learn_encoding
+from krimp_spark.tables.roles import IMPUTATION
 
 Given = Mapping[str, Any] | None
 
@@ -24,26 +26,30 @@ Given = Mapping[str, Any] | None
 def sessionise(spark: SparkSession, *logs: str | PathLike[str] | DataFrame, settings: Given = None) -> DataFrame:
     """One row a session, from files, folders, globs, or tables of events. The sessions stay in Spark's cache."""
     own = settings_of(settings, {})
-    parsed = parse_logs(spark, [str(log) if isinstance(log, PathLike) else log for log in logs], own.logs)
-    return as_frame(sessions.sessionise(parsed, own).everything, sessions.published())
+    engine, output = Spark(spark, own.spark.partitions), sessions.sessions_table()
+    result = sessions.sessionise(engine, [str(log) if isinstance(log, PathLike) else log for log in logs], own)
+    return as_frame(engine, result.sessions.flat_map(output.rows), output.schema).persist()
 
 
 def closed_itemsets(table: DataFrame, min_support: int | str | None = None, settings: Given = None) -> DataFrame:
     """The columns `items` and `freq`. `min_support` is a number of rows, or a share such as "0.5%"."""
     if isinstance(table, pd.DataFrame):
         raise InputError("closed_itemsets takes a Spark DataFrame. Make one with spark.createDataFrame.")
-    mined = patterns.closed_itemsets(*opened(table, settings_of(settings, {"krimp__min_support": min_support})))
-    return as_frame(mined.source, mined.itemsets)
+    with opened(table, settings_of(settings, {"krimp__min_support": min_support})) as (_, rows, own):
+        encoding = learn_encoding(rows, own.table, own.krimp.max_values).not_empty()
+        mined = itemsets.mine(encoding.rows(rows, own), encoding.vocabulary, encoding.least_support, own.krimp)
+    return as_frame(Spark(table.sparkSession), mined.itemsets, itemsets.SCHEMA)
 
 
 def evaluate(
     table: Frame, methods: Sequence[str] | None = None, mechanism: str | None = None, settings: Given = None
 ) -> pd.DataFrame:
     """Hide known values, refill them by each method, and give a row of scores for each method and repeat."""
-    given, own = opened(table, settings_of(settings, {"evaluate__methods": methods, "evaluate__mechanism": mechanism}))
-    sample = sampled(given, own)
-    rows = [trial.row for trial in Experiment(sample.truth, sample.legend, own).trials()]
-    return pd.DataFrame(rows, columns=["method", "repeat", *SCORES]).astype(dict.fromkeys(SCORES, float))
+    with opened(
+        table, settings_of(settings, {"evaluate__methods": methods, "evaluate__mechanism": mechanism})
+    ) as given:
+        experiment = Experiment(draw_sample(given.table, given.settings), given.settings)
+    return scores_table(experiment.trials(experiment.named_methods())).to_pandas()
 
 
 def pool(

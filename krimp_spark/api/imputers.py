@@ -4,18 +4,19 @@ from typing import Any, ClassVar
 
 from pyspark.ml import Estimator, Model
 
-from krimp_spark.api.common import Frame, derived_from, opened
+from krimp_spark.api.common import Frame, Opened, opened
 from krimp_spark.api.stages import Stage, parameter
-from krimp_spark.commands.impute import unfilled_notes
-from krimp_spark.commands.reporting import column_notes
-from krimp_spark.engine import krimp_models, mcmc_models
-from krimp_spark.engine.files import Location
 from krimp_spark.errors import InputError
-from krimp_spark.frames.encoding import IMPUTED
-from krimp_spark.frames.imputation import Imputation, count_values, impute
-from krimp_spark.frames.numbers import MultipleImputation, mcmc
+from krimp_spark.impute import model_files as krimp_models
+from krimp_spark.impute.pipeline import Imputation, impute
+from krimp_spark.mcmc import model_files as mcmc_models
 from krimp_spark.mcmc.model import NormalModel
+from krimp_spark.mcmc.pipeline import mcmc
 from krimp_spark.partitions.progress import log
+from krimp_spark.report.imputation import unfilled_notes
+from krimp_spark.report.wording import column_lines
+from krimp_spark.storage.locations import Location
+from krimp_spark.tables.roles import IMPUTED
 
 
 class _KrimpStage(Stage):
@@ -30,17 +31,27 @@ class _KrimpStage(Stage):
         "minSupport": "krimp__min_support",
     }
 
+    def _fill(self, dataset: Frame, model: krimp_models.TableModel | None) -> Any:
+        with opened(dataset, self._settings()) as given:
+            result = impute(given.table, given.settings, model)
+            for note in (*unfilled_notes(result), *_left_null_notes(given, result)):
+                log.warning(note)
+        changed = [name for name, _ in result.encoding.vocabulary.columns]
+        rows = result.filled().map(lambda batch: batch.rows)
+        return given.result(rows, result.schema, changed, given.settings.impute.imputations)
+
 
 class KrimpImputer(_KrimpStage, Estimator["KrimpImputerModel"]):
     """Fills categories, sets and numbers, as the `impute` command does."""
 
     def fit_transform(self, dataset: Frame) -> Frame:
         """Fit on these rows and fill them. Unlike a model's `transform`, it balances by default."""
-        return _completed(dataset, impute(*opened(dataset, self._settings())))
+        return self._fill(dataset, None)
 
     def _fit(self, dataset: Frame) -> "KrimpImputerModel":
         model = KrimpImputerModel(**self._given())
-        model.fitted = impute(*opened(dataset, self._settings())).model
+        with opened(dataset, self._settings()) as given:
+            model.fitted = impute(given.table, given.settings).model
         return model
 
 
@@ -48,7 +59,7 @@ class KrimpImputerModel(_KrimpStage, Model):
     fitted: krimp_models.TableModel
 
     def _transform(self, dataset: Frame) -> Any:
-        return _completed(dataset, impute(*opened(dataset, self._settings()), self.fitted))
+        return self._fill(dataset, self.fitted)
 
     def _save_fitted(self, folder: Location) -> None:
         krimp_models.save_model(self.fitted, folder)
@@ -71,25 +82,29 @@ class _McmcStage(Stage):
         "chains": "mcmc__chains",
     }
 
-    def _output(self, dataset: Frame, result: MultipleImputation) -> Any:
+    def _fill(self, dataset: Frame, model: NormalModel | None) -> Any:
         name = self._given().get("output") or "data"
-        if name not in result.tables:
+        if name not in ("data", "mean", "median"):
             raise InputError(f"The parameter output cannot be {name!r}. Give data, mean or median.")
-        for note in column_notes({why: names for why, names in result.notes.items() if why.startswith("Left null")}):
+        with opened(dataset, self._settings()) as given:
+            result = mcmc(given.table, given.settings, model)
+        for note in column_lines({why.text: names for why, names in result.remarks.items() if why.leaves_nulls}):
             log.warning(note)
-        changed = dict.fromkeys([*(field.column for field in result.model.layout.fields), IMPUTED])
-        return derived_from(dataset, result.table, result.source, result.tables[name], changed)
+        output, changed = result.outputs()[name], [*(field.column for field in result.model.layout.fields), IMPUTED]
+        n_copies = given.settings.mcmc.imputations if name == "data" else 1
+        return given.result(result.pieces().flat_map(output.rows), output.schema, changed, n_copies)
 
 
 class McmcImputer(_McmcStage, Estimator["McmcImputerModel"]):
     """Fills numbers several times over, as the `mcmc` command does."""
 
     def fit_transform(self, dataset: Frame) -> Frame:
-        return self._output(dataset, mcmc(*opened(dataset, self._settings())))
+        return self._fill(dataset, None)
 
     def _fit(self, dataset: Frame) -> "McmcImputerModel":
         model = McmcImputerModel(**self._given())
-        model.fitted = mcmc(*opened(dataset, self._settings())).model
+        with opened(dataset, self._settings()) as given:
+            model.fitted = mcmc(given.table, given.settings).model
         return model
 
 
@@ -97,7 +112,7 @@ class McmcImputerModel(_McmcStage, Model):
     fitted: NormalModel
 
     def _transform(self, dataset: Frame) -> Any:
-        return self._output(dataset, mcmc(*opened(dataset, self._settings()), self.fitted))
+        return self._fill(dataset, self.fitted)
 
     def _save_fitted(self, folder: Location) -> None:
         mcmc_models.save_model(self.fitted, folder)
@@ -106,17 +121,14 @@ class McmcImputerModel(_McmcStage, Model):
         self.fitted = mcmc_models.load_model(folder)
 
 
-def _completed(dataset: Frame, result: Imputation) -> Frame:
-    counted, n_rows = (
-        [name for name in result.encoding.left_out if name in result.encoding.profiles],
-        result.plan.profile.n_rows,
+def _left_null_notes(given: Opened, result: Imputation) -> list[str]:
+    """Name the columns that have nulls but are not modelled because of their values, such as ids and free text."""
+    left_out = result.encoding.left_out
+    names = [name for name in left_out if name in result.encoding.value_counts]
+    if not names:
+        return []
+    batches = given.table.batches(names)
+    with_nulls = batches.map(lambda batch: {n for n in names if batch[n].is_null(nan_is_null=True).true_count}).reduce(
+        set.union
     )
-    present = count_values(result.table, counted).tolist() if counted else []
-    with_holes = (name for name, count in zip(counted, present, strict=True) if count < n_rows)
-    for note in (
-        *unfilled_notes(result),
-        *(f"Left null ({result.encoding.left_out[name]}): {name}." for name in with_holes),
-    ):
-        log.warning(note)
-    changed = [name for name, _ in result.plan.model.vocabulary.columns]
-    return derived_from(dataset, result.table, result.source(), result.data(), changed)
+    return [f"Left null ({left_out[name].value}): {name}." for name in names if name in with_nulls]

@@ -11,10 +11,10 @@ from pyspark.ml.util import MLReadable, MLReader, MLWritable, MLWriter
 from pyspark.sql import SparkSession
 
 from krimp_spark.api.common import settings_of
-from krimp_spark.engine.files import Location
-from krimp_spark.engine.publishing import publishing
 from krimp_spark.errors import InputError
 from krimp_spark.settings.schema import Settings
+from krimp_spark.storage.locations import Location
+from krimp_spark.storage.publishing import publishing
 
 _METADATA = "metadata/part-00000"
 
@@ -24,7 +24,7 @@ def parameter(name: str, about: str) -> Param[Any]:
 
 
 class Stage(Params, MLWritable, MLReadable[Any]):
-    """A parameter that is None leaves its setting as it is."""
+    """An estimator or a model. Each parameter overrides one setting, unless it is None."""
 
     idCol = parameter("idCol", "The column that tells rows apart.")
     seed = parameter("seed", "The same seed gives the same result.")
@@ -122,4 +122,4 @@ class _Reader(MLReader[Any]):
 
 
 def _folder(path: str, session: SparkSession | None) -> Location:
-    return Location.of(session or SparkSession.getActiveSession(), str(path))
+    return Location.of(str(path), session or SparkSession.getActiveSession())

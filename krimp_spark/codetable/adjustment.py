@@ -11,9 +11,9 @@ import numpy as np
 
 from krimp_spark.codetable.changes import make_change
 from krimp_spark.codetable.cover import usage_on
-from krimp_spark.codetable.index import ADD, DROP, CoverIndex, Trial, cover_index, new_trial, with_more_room
+from krimp_spark.codetable.deltas import clear_delta, try_change
+from krimp_spark.codetable.index import ADD, DROP, CoverIndex, UsageDelta, cover_index, new_delta, with_more_room
 from krimp_spark.codetable.table import CodeTable, encoded_size, in_cover_order
-from krimp_spark.codetable.trials import forget, try_change
 from krimp_spark.itemsets.sets import Itemsets
 from krimp_spark.kernels.arrays import Ints
 from krimp_spark.kernels.decorators import kernel
@@ -56,11 +56,11 @@ def adjusted(blocks: Partitions[Itemsets], table: CodeTable, proposals: Itemsets
 def effects_on(rows: Itemsets, moves: CodeTable, n_held: int) -> Effects:
     """Move `i` drops pattern `i` if it is among the first `n_held`, and otherwise adds it."""
     index = cover_index(rows.distinct(), moves.n_items)
-    trial = new_trial(index, len(moves.usage))
+    delta = new_delta(index, len(moves.usage))
     loaded = 0
-    while (loaded := _load(index, trial, moves.patterns, loaded, n_held)) < n_held:
+    while (loaded := _load(index, delta, moves.patterns, loaded, n_held)) < n_held:
         index = with_more_room(index)
-    cells, changes = _try_moves(index, trial, moves.patterns, n_held)
+    cells, changes = _try_moves(index, delta, moves.patterns, n_held)
     order = np.argsort(cells)
     return Effects(cells[order], changes[order])
 
@@ -86,22 +86,22 @@ def _after_best_moves(moves: CodeTable, n_held: int, effects: Effects) -> CodeTa
 
 
 @kernel
-def _load(index: CoverIndex, trial: Trial, patterns: Itemsets, first: int, end: int) -> int:
+def _load(index: CoverIndex, delta: UsageDelta, patterns: Itemsets, first: int, end: int) -> int:
     for pattern in range(first, end):
         items = patterns.items[patterns.starts[pattern] : patterns.starts[pattern + 1]]
-        if not make_change(index, trial, items, len(trial.in_pattern) + pattern, ADD):
+        if not make_change(index, delta, items, len(delta.in_pattern) + pattern, ADD):
             return pattern
     return end
 
 
 @kernel
-def _try_moves(index: CoverIndex, trial: Trial, patterns: Itemsets, n_held: int) -> tuple[Ints, Ints]:
+def _try_moves(index: CoverIndex, delta: UsageDelta, patterns: Itemsets, n_held: int) -> tuple[Ints, Ints]:
     cells, changes = [], []
     for move in range(len(patterns.counts)):
         items = patterns.items[patterns.starts[move] : patterns.starts[move + 1]]
-        n_touched = try_change(index, trial, items, len(trial.in_pattern) + move, DROP if move < n_held else ADD)
-        for element in trial.touched[:n_touched]:
-            cells.append(move * len(trial.change) + element)
-            changes.append(trial.change[element])
-        forget(trial, n_touched)
+        n_touched = try_change(index, delta, items, len(delta.in_pattern) + move, DROP if move < n_held else ADD)
+        for element in delta.touched[:n_touched]:
+            cells.append(move * len(delta.change) + element)
+            changes.append(delta.change[element])
+        clear_delta(delta, n_touched)
     return np.array(cells), np.array(changes)

@@ -10,7 +10,7 @@ from krimp_spark.codetable.index import (
     ROOM_END,
     START,
     CoverIndex,
-    Trial,
+    UsageDelta,
     cover_until,
     fetch_early,
     flag_items,
@@ -28,39 +28,39 @@ from krimp_spark.kernels.decorators import step
 
 
 @step
-def make_change(index: CoverIndex, trial: Trial, items: Ints, element: int, sign: int) -> bool:
+def make_change(index: CoverIndex, delta: UsageDelta, items: Ints, element: int, sign: int) -> bool:
     """Add or drop a pattern. Returns False, with nothing changed, if `with_more_room` is needed first."""
-    rows = trial.rows[: rows_where_free(index, trial, items, PRESENT)]
+    rows = delta.rows[: rows_where_free(index, delta, items, PRESENT)]
     if sign == ADD:
         needed = 0
         for row in rows:
             needed += _room_to_move(index, row)
-        if index.allotted[0] + needed > len(index.entries):
+        if index.allocated[0] + needed > len(index.entries):
             return False
-    flag_items(trial, items, 1)
+    flag_items(delta, items, 1)
     key = pattern_key(len(items), element)
     for visit, row in enumerate(rows):
-        fetch_early(index, rows[min(visit + 2, len(rows) - 1)])
+        fetch_early(index, rows, visit)
         words = n_mask_words(index, row)
-        if locate(index, trial, row, words, trial.masks.pattern) == len(items):
-            turn = cover_until(index, row, words, key, trial.masks.left_after)
+        if locate(index, delta, row, words, delta.masks.pattern) == len(items):
+            turn = cover_until(index, row, words, key, delta.masks.left_after)
             if sign == ADD:
-                _insert(index, row, words, key, trial.masks.pattern)
+                _insert(index, row, words, key, delta.masks.pattern)
             else:
                 _remove(index, row, words, key)
-            if take(trial.masks.pattern, 0, trial.masks.left_after, words):
-                _refresh(index, trial, row, words)
+            if take(delta.masks.pattern, 0, delta.masks.left_after, words):
+                _refresh(index, delta, row, words)
             else:
                 for later in range(turn, index.spans[row, N_USED]):
                     index.covers[index.rows.starts[row] + later] += sign * (1 + words)
-    flag_items(trial, items, 0)
+    flag_items(delta, items, 0)
     return True
 
 
 @step
-def _refresh(index: CoverIndex, trial: Trial, row: int, words: int) -> None:
+def _refresh(index: CoverIndex, delta: UsageDelta, row: int, words: int) -> None:
     """Cover a row, and bring the bitsets in line."""
-    first, span, left = index.rows.starts[row], index.spans[row], trial.masks.left_after
+    first, span, left = index.rows.starts[row], index.spans[row], delta.masks.left_after
     left[:words], span[N_USED] = ALL, 0
     for entry in range(span[START], span[END], 1 + words):
         if take(index.entries, entry + 1, left, words):
@@ -90,11 +90,11 @@ def _insert(index: CoverIndex, row: int, words: int, key: np.uint64, mask: Words
     entries, span = index.entries, index.spans[row]
     room = _room_to_move(index, row)
     if room:
-        start, size = index.allotted[0], span[END] - span[START]
+        start, size = index.allocated[0], span[END] - span[START]
         for moved in range(size):
             entries[start + moved] = entries[span[START] + moved]
         span[START], span[END], span[ROOM_END] = start, start + size, start + room
-        index.allotted[0] += room
+        index.allocated[0] += room
     entry, stride = span[END], 1 + words
     while entry > span[START] and key_at(index, entry - stride) > key:
         entry -= stride

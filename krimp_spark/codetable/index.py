@@ -1,6 +1,6 @@
 """The covers of distinct rows under a changing code table.
 
-Two structures make a trial cheap. Bitsets over the rows say where an item is still free once all
+Two structures make a delta cheap. Bitsets over the rows say where an item is still free once all
 patterns of some length and longer have had their turn; their AND over a candidate's items leaves only the
 rows that would use it. And each row lists the patterns that it contains, in cover order, as masks over
 its own positions, and which of them it uses. So covering it again is a short scan whatever the size of the vocabulary.
@@ -34,7 +34,7 @@ class CoverIndex(NamedTuple):
     entries: Words  # for each pattern in a row: its key, then its mask
     spans: Ints  # [row]: the START, END and ROOM_END of its entries, and N_USED of them in its cover
     covers: Ints  # beside `rows.items`: how far into a row's entries each one in use lies
-    allotted: Ints  # one number: the entries that belong to some row
+    allocated: Ints  # one number: the entries that belong to some row
 
 
 class RowMasks(NamedTuple):
@@ -45,7 +45,7 @@ class RowMasks(NamedTuple):
     left_after: Words
 
 
-class Trial(NamedTuple):
+class UsageDelta(NamedTuple):
     """The outcome of trying a change, and the working memory to find it."""
 
     change: Ints  # [element]: the difference in usage
@@ -80,9 +80,9 @@ def cover_index(rows: Itemsets, n_items: int) -> CoverIndex:
     return with_more_room(index)
 
 
-def new_trial(index: CoverIndex, n_elements: int) -> Trial:
+def new_delta(index: CoverIndex, n_elements: int) -> UsageDelta:
     mask_words = (index.rows.lengths.max(initial=0) + 63) // 64
-    return Trial(
+    return UsageDelta(
         np.zeros(n_elements, np.int64),
         np.zeros(n_elements + 1, np.uint32),
         np.zeros(n_elements, np.uint8),
@@ -101,7 +101,7 @@ def with_more_room(index: CoverIndex) -> CoverIndex:
     entries = np.empty(2 * starts[-1] + 1024, np.uint64)
     entries[_ranges(starts[:-1], sizes)] = index.entries[_ranges(index.spans[:, START], sizes)]
     spans = np.column_stack([starts[:-1], starts[:-1] + sizes, starts[1:], index.spans[:, N_USED]])
-    return index._replace(entries=entries, spans=spans, allotted=starts[-1:].copy())
+    return index._replace(entries=entries, spans=spans, allocated=starts[-1:].copy())
 
 
 def _ranges(firsts: Ints, sizes: Ints) -> Ints:
@@ -116,7 +116,7 @@ def _mark_present(holders: Itemsets, present: Words) -> None:
 
 
 @step
-def rows_where_free(index: CoverIndex, trial: Trial, items: Ints, length: int) -> int:
+def rows_where_free(index: CoverIndex, delta: UsageDelta, items: Ints, length: int) -> int:
     """List at least the rows in which no pattern of `length` or longer covers any of the items."""
     free = index.free[length if length < len(index.free) else PRESENT]
     n_rows, rarest = 0, items[-1]
@@ -128,18 +128,18 @@ def rows_where_free(index: CoverIndex, trial: Trial, items: Ints, length: int) -
                 if item >= len(free) or not possible:
                     break
                 possible &= free[item, row >> 6]
-            trial.rows[n_rows] = row
+            delta.rows[n_rows] = row
             n_rows += possible != NONE
         return n_rows
 
-    for word in range(len(trial.row_bits)):
-        trial.row_bits[word] = ALL
+    for word in range(len(delta.row_bits)):
+        delta.row_bits[word] = ALL
     for position in range(len(items) - 1, -1, -1):
-        if not _narrow(trial.row_bits, free[items[position]]):
+        if not _narrow(delta.row_bits, free[items[position]]):
             return 0
-    for word, bits in enumerate(trial.row_bits):
+    for word, bits in enumerate(delta.row_bits):
         while bits:
-            trial.rows[n_rows] = lowest(bits, word)
+            delta.rows[n_rows] = lowest(bits, word)
             bits &= bits - ONE
             n_rows += 1
     return n_rows
@@ -155,7 +155,8 @@ def _narrow(bits: Words, allowed: Words) -> bool:
 
 
 @step
-def fetch_early(index: CoverIndex, row: int) -> None:
+def fetch_early(index: CoverIndex, rows: Ints, visit: int) -> None:
+    row = rows[min(visit + 2, len(rows) - 1)]
     prefetch(index.rows.items, index.rows.starts[row])
     prefetch(index.covers, index.rows.starts[row])
     for line in range(6):
@@ -203,14 +204,14 @@ def take(masks: Words, first: int, left: Words, words: int) -> bool:
 
 
 @step
-def locate(index: CoverIndex, trial: Trial, row: int, words: int, pattern: Words) -> int:
+def locate(index: CoverIndex, delta: UsageDelta, row: int, words: int, pattern: Words) -> int:
     """Make the mask of the flagged items within a row, and return how many of them it holds."""
     first, end = index.rows.starts[row], index.rows.starts[row + 1]
     held = 0
     for word in range(words):
         mask = NONE
         for entry in range(min(end, first + 64 * word + 64) - 1, first + 64 * word - 1, -1):
-            flagged = trial.in_pattern[np.uint32(index.rows.items[np.uint64(entry)])]
+            flagged = delta.in_pattern[np.uint32(index.rows.items[np.uint64(entry)])]
             mask = mask + mask + np.uint64(flagged)
             held += flagged
         pattern[word] = mask
@@ -223,9 +224,9 @@ def n_mask_words(index: CoverIndex, row: int) -> int:
 
 
 @step
-def flag_items(trial: Trial, items: Ints, flag: int) -> None:
+def flag_items(delta: UsageDelta, items: Ints, flag: int) -> None:
     for item in items:
-        trial.in_pattern[item] = flag
+        delta.in_pattern[item] = flag
 
 
 @step

@@ -18,6 +18,7 @@ class Compression(NamedTuple):
     min_support: int
     n_candidates: int
     exact: bool
+    n_rows: int = 0  # that were compressed; it is not stored with a model
 
 
 def compress(blocks: Partitions[Rows], n_items: int, settings: KrimpSettings, quickly: bool = False) -> Compression:
@@ -27,22 +28,22 @@ def compress(blocks: Partitions[Rows], n_items: int, settings: KrimpSettings, qu
     """
     budget = min(settings.driver_rows, settings.sample_rows) if quickly else settings.driver_rows
     with stage("gather", "Gathering rows"):
-        digest = RowSummary.gather(blocks, budget, settings.sample_rows)
-    transactions, closed, min_support = mine_on_driver(digest, settings)
+        summary = RowSummary.gather(blocks, budget, settings.sample_rows)
+    transactions, closed, min_support = mine_on_driver(summary, settings)
     with stage("select", f"Selecting a code table from {closed.size:,} candidates"):
         selection = select(transactions, closed, n_items, spare=MOST_ACCEPTED * settings.refine)
     if settings.refine:
         with stage("refine", "Refining the code table"):
             selection = refined(selection)
     table = selection.table
-    if not digest.exact:
+    if not summary.exact:
         observed = blocks.map(lambda rows: rows.observed)
         with stage("cover", "Covering all rows"):
             table = recounted(observed, table)
         if not quickly:
             with stage("adjust", "Adjusting the code table to all rows"):
                 proposals = selection.near_misses(
-                    in_candidate_order(closed), digest.n_rows / digest.sample.rows.size, PROPOSALS
+                    in_candidate_order(closed), summary.n_rows / summary.sample.rows.size, PROPOSALS
                 )
                 table = adjusted(observed, table, proposals)
-    return Compression(table, min_support, closed.size, digest.exact)
+    return Compression(table, min_support, closed.size, summary.exact, summary.n_rows)

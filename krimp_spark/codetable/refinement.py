@@ -8,31 +8,31 @@ from typing import NamedTuple
 
 import numpy as np
 
-from krimp_spark.codetable.index import N_USED, CoverIndex, key_element, n_mask_words, use, used_entry
-from krimp_spark.codetable.ledger import NEXT_ELEMENT, Ledger, overall_growth, usage_cost
+from krimp_spark.codetable.index import CoverIndex, cover_until, key_at, key_element, n_mask_words, used_entry
 from krimp_spark.codetable.selection import Selection
-from krimp_spark.itemsets.closed import DRIVER_THREADS
+from krimp_spark.codetable.usages import NEXT_ELEMENT, UsageCounts, added_bits_of_totals, usage_cost
 from krimp_spark.itemsets.sets import Itemsets
 from krimp_spark.kernels.arrays import Flags, Floats, Ints
 from krimp_spark.kernels.bits import ALL, bit
 from krimp_spark.kernels.decorators import kernel, step
 from krimp_spark.kernels.randomness import mix
+from krimp_spark.partitions.threads import N_THREADS
 
 MOST_ACCEPTED = 1_000_000
 _ROUND, _UNIONS_PER_ELEMENT, _SHARE_OF_BEST_GAIN = 1000, 2, 0.85
-_SPELLING_COUNTED = 0.5  # a union often pays by what it lets be pruned, which its estimate cannot see
-_LEAST_GAIN, _WORTH_GOING_ON = 1e-3, 1.02
+_STANDARD_BITS_WEIGHT = 0.5  # a union often pays by what it lets be pruned, which its estimate cannot see
+_LEAST_GAIN, _WORTH_REFINING = 1e-3, 1.02
 _ROUNDS_TO_DOUBLE, _WIDEST = 25, 1024  # each ranking reads all rows, and a long tail of items would need thousands
-_MARKS = 1 << 23
+_N_HASHES = 1 << 23
 
 
 class _Pairs(NamedTuple):
     elements: Ints  # [pair, first or second]
     gains: Floats  # estimated, in bits
-    marks: Ints  # each stands for a pair and how often it is used together
+    hashes: Ints  # each stands for a pair and how often it is used together
 
 
-def refined(krimp: Selection, threads: int = DRIVER_THREADS) -> Selection:
+def refined(krimp: Selection, threads: int = N_THREADS) -> Selection:
     """Never larger than Krimp's table, which must have room for MOST_ACCEPTED more patterns.
 
     Its many patterns stand in the way of better ones: going on from it ends 6 to 25% above Slim on dense tables.
@@ -42,7 +42,7 @@ def refined(krimp: Selection, threads: int = DRIVER_THREADS) -> Selection:
     _join_elements(grown)
     grown.offer(krimp.patterns.take(np.arange(min(krimp.patterns.size, grown.room))))
     _join_elements(grown)
-    if krimp.table.total_bits() < _WORTH_GOING_ON * grown.table.total_bits():
+    if krimp.table.total_bits() < _WORTH_REFINING * grown.table.total_bits():
         _join_elements(krimp)
     return min(krimp, grown, key=lambda selection: selection.table.total_bits())
 
@@ -51,7 +51,7 @@ def _join_elements(selection: Selection) -> None:
     """A union is offered once for each number of rows in which its parts meet, until a pass over all gains little."""
     size = np.inf
     while size - (smaller := selection.table.total_bits()) > _LEAST_GAIN * smaller:
-        size, offered, n_rounds = smaller, np.zeros(_MARKS, bool), 0
+        size, offered, n_rounds = smaller, np.zeros(_N_HASHES, bool), 0
         while (unions := _next_unions(selection, offered, n_rounds)).size:
             selection.offer(unions)
             n_rounds += 1
@@ -59,14 +59,13 @@ def _join_elements(selection: Selection) -> None:
 
 def _next_unions(selection: Selection, offered: Flags, n_rounds: int) -> Itemsets:
     breadth = min(2 ** (n_rounds // _ROUNDS_TO_DOUBLE), _WIDEST)  # how many of the first rounds this one stands for
-    ledger, n_items, share = selection.ledger, selection.n_items, _SHARE_OF_BEST_GAIN**breadth
-    n_elements = int(ledger.totals[NEXT_ELEMENT])
+    usages, n_items, share = selection.usages, selection.n_items, _SHARE_OF_BEST_GAIN**breadth
+    n_elements = int(usages.totals[NEXT_ELEMENT])
     covers = Itemsets(*_covers(selection.index), selection.index.rows.counts)
-    pairs = _promising_pairs(covers, covers.holders(n_elements), ledger, offered, share)
-    best = np.flatnonzero(pairs.gains >= share * pairs.gains.max(initial=0))
-    chosen = _spread(pairs, best[np.argsort(-pairs.gains[best], kind="stable")], n_elements, breadth)
+    pairs = _promising_pairs(covers, covers.holders(n_elements), usages, offered, share)
+    chosen = _limit_per_element(pairs, np.argsort(-pairs.gains, kind="stable"), n_elements, breadth)
     chosen = chosen[: min(breadth * _ROUND, selection.room)]
-    offered[pairs.marks[chosen]] = True
+    offered[pairs.hashes[chosen]] = True
     singles = Itemsets(np.arange(n_items + 1), np.arange(n_items, dtype=np.int32), np.ones(n_items, np.int64))
     in_use, places = Itemsets.concat([singles, selection.patterns]), np.append(np.arange(n_items), selection.elements)
     first, second = (in_use.take(np.searchsorted(places, own)) for own in pairs.elements[chosen].T)
@@ -80,11 +79,8 @@ def _covers(index: CoverIndex) -> tuple[Ints, Ints]:
     starts, elements = np.zeros(len(rows.starts), np.int64), np.empty(len(rows.items), np.int32)
     left = np.empty(1 + len(rows.items) // 64, np.uint64)
     for row in range(len(rows.counts)):
-        words = n_mask_words(index, row)
-        left[:words] = ALL
-        for turn in range(index.spans[row, N_USED]):
-            use(index.entries, used_entry(index, row, turn) + 1, left, words)
-            elements[n_used] = key_element(index.entries[used_entry(index, row, turn)])
+        for turn in range(cover_until(index, row, n_mask_words(index, row), ALL, left)):  # ALL exceeds every key
+            elements[n_used] = key_element(key_at(index, used_entry(index, row, turn)))
             n_used += 1
         for position in range(rows.starts[row + 1] - rows.starts[row]):
             if left[position >> 6] & bit(position):
@@ -95,22 +91,23 @@ def _covers(index: CoverIndex) -> tuple[Ints, Ints]:
 
 
 @kernel
-def _promising_pairs(covers: Itemsets, holders: Itemsets, ledger: Ledger, offered: Flags, share: float) -> _Pairs:
+def _promising_pairs(covers: Itemsets, holders: Itemsets, usages: UsageCounts, offered: Flags, share: float) -> _Pairs:
     """At least those that promise a `share` of the best gain."""
     together, partners = np.zeros(len(holders.counts), np.int64), np.empty(len(holders.counts) + 1, np.int64)
-    elements, gains, marks = [0][:0], [0.0][:0], [0][:0]  # empty, but of known types
+    elements, gains, hashes = [0][:0], [0.0][:0], [0][:0]  # empty, but of known types
     least = 0.0
     for first in range(len(together)):
         for second in partners[: _count_partners(covers, holders, first, together, partners)]:
             count, together[second] = together[second], 0
-            gain = _gain(ledger, first, second, count)
-            mark = int(np.int64(mix(mix(np.uint64(first), second), count) % np.uint64(_MARKS)))
-            if gain > least and not offered[mark]:
+            gain = _gain(usages, first, second, count)
+            hashed = int(np.int64(mix(mix(np.uint64(first), second), count) % np.uint64(_N_HASHES)))
+            if gain > least and not offered[hashed]:
                 least = max(least, share * gain)
                 elements.extend((first, second))
                 gains.append(gain)
-                marks.append(mark)
-    return _Pairs(np.array(elements).reshape(-1, 2), np.array(gains), np.array(marks))
+                hashes.append(hashed)
+    kept = np.array(gains) >= least
+    return _Pairs(np.array(elements).reshape(-1, 2)[kept], np.array(gains)[kept], np.array(hashes)[kept])
 
 
 @step
@@ -128,22 +125,22 @@ def _count_partners(covers: Itemsets, holders: Itemsets, element: int, together:
 
 
 @step
-def _gain(ledger: Ledger, first: int, second: int, count: int) -> float:
+def _gain(usages: UsageCounts, first: int, second: int, count: int) -> float:
     """As if the union took over the rows in which both are used, and nothing else changed."""
     bits, more_in_use = -usage_cost(count), 1
     for element in (first, second):
-        usage = ledger.usage[element]
+        usage = usages.usage[element]
         bits += (
             usage_cost(usage)
             - usage_cost(usage - count)
-            + ledger.standard_length[element] * (usage > count) * _SPELLING_COUNTED
+            + usages.standard_length[element] * (usage > count) * _STANDARD_BITS_WEIGHT
         )
         more_in_use -= usage == count
-    return -bits - overall_growth(ledger, -count, more_in_use)
+    return -bits - added_bits_of_totals(usages, -count, more_in_use)
 
 
 @kernel
-def _spread(pairs: _Pairs, order: Ints, n_elements: int, breadth: int) -> Ints:
+def _limit_per_element(pairs: _Pairs, order: Ints, n_elements: int, breadth: int) -> Ints:
     n_unions, is_chosen = np.zeros(n_elements, np.int64), np.zeros(len(order), np.bool_)
     for place, pair in enumerate(order):
         first, second = pairs.elements[pair, 0], pairs.elements[pair, 1]

@@ -34,7 +34,9 @@ def _one(metavar: str) -> Decorator:
 _COMMON = [
     click.option("--config", metavar="FILE.toml", help="Settings; `krimp-spark settings` lists them all."),
     _setting("--seed", "seed", "The same seed gives the same result.  [default: 0]", type=int),
-    _setting("--master", "spark__master", "A Spark master.  [default: local, on all cores]", metavar="URL"),
+    _setting(
+        "--master", "spark__master", "Run on Spark, as in local[2].  [default: on threads, with no JVM]", metavar="URL"
+    ),
     _setting("--verbose", "spark__verbose", "Show Spark's own log, and tracebacks.", is_flag=True),
 ]
 _LOGS = [
@@ -122,6 +124,13 @@ _POOL = [
 ]
 
 
+class _Command(click.Command):
+    def parse_args(self, context: click.Context, arguments: list[str]) -> list[str]:
+        from krimp_spark.storage.filesystems import as_utf8
+
+        return super().parse_args(context, list(map(as_utf8, arguments)))
+
+
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(__version__, prog_name="krimp-spark")
 def main() -> None:
@@ -142,9 +151,10 @@ def _command(name: str, text: str, options: list[Decorator], needs_output: bool 
     def start(sources: tuple[str, ...], output: str | None, config: str | None, **overrides: Any) -> None:
         from krimp_spark.errors import InputError
         from krimp_spark.settings.loading import load_settings
+        from krimp_spark.storage.filesystems import local_name
 
         try:
-            settings = load_settings(config, overrides)
+            settings = load_settings(config and local_name(config), overrides)
             from krimp_spark.commands.job import run_job
 
             run_job(name, sources, output, settings)
@@ -155,7 +165,7 @@ def _command(name: str, text: str, options: list[Decorator], needs_output: bool 
     output = click.option("--output", required=needs_output, metavar="DIR", help=about)
     for option in reversed([*options, output, *_COMMON]):
         start = option(start)
-    return main.command(name, help=text)(start)
+    return main.command(name, cls=_Command, help=text)(start)
 
 
 run = _command(

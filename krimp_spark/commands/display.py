@@ -6,10 +6,10 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from pyspark.sql import SparkSession
 from rich.console import Console
 from rich.text import Text
 
+from krimp_spark.partitions.interface import Engine
 from krimp_spark.partitions.progress import log
 
 _SECONDS_BETWEEN_LINES = 10
@@ -18,11 +18,11 @@ _SECONDS_BETWEEN_LINES = 10
 class _Display(logging.Handler):
     """Debug records say what is being done, and the others are printed."""
 
-    def __init__(self, spark: SparkSession) -> None:
+    def __init__(self, engine: Engine) -> None:
         super().__init__()
         self.console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
         self.status = self.console.status("")
-        self.tracker = spark.sparkContext.statusTracker()
+        self.tracker = engine.spark and engine.spark.sparkContext.statusTracker()
         self.doing, self.since = "Starting", time.monotonic()
         self.last_line = self.since
         self.done = threading.Event()
@@ -45,14 +45,14 @@ class _Display(logging.Handler):
         self.last_line = time.monotonic()
 
     def _state(self) -> str:
-        stages = filter(None, map(self.tracker.getStageInfo, self.tracker.getActiveStageIds()))
+        stages = filter(None, map(self.tracker.getStageInfo, self.tracker.getActiveStageIds())) if self.tracker else ()
         tasks = "".join(f", {stage.numCompletedTasks} of {stage.numTasks} tasks" for stage in stages)
         return f"{self.doing} ({time.monotonic() - self.since:.0f} s{tasks})"
 
 
 @contextmanager
-def showing_progress(spark: SparkSession) -> Iterator[None]:
-    display = _Display(spark)
+def showing_progress(engine: Engine) -> Iterator[None]:
+    display = _Display(engine)
     follower = threading.Thread(target=display.follow, daemon=True)
     log.setLevel(logging.DEBUG)
     log.addHandler(display)

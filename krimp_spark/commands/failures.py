@@ -1,38 +1,39 @@
 """Spark's failures, which arrive as pages of stack trace, as one message with a remedy."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from urllib.parse import unquote
 
-from krimp_spark.engine.delimited import STRAY_QUOTE
-from krimp_spark.errors import InputError
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import PySparkException
 
-_FILE = re.compile(r"(?:while reading|in|CSV) file:? (\w+:/\S+?)\.?(?:\s|$)")
+from krimp_spark.errors import InputError
+from krimp_spark.partitions.spark import own_error
+
+_FILE = re.compile(r"(?:while reading|in) file:? (\w+:/\S+?)\.?(?:\s|$)")
 _DAMAGED = "is cut short or damaged. Fetch it again, or leave it out"
 _CAUSES = {
     r"(?i:Exception: Unexpected end of)|ZipException|not a gzip file": _DAMAGED,
     r"gzip stream \w+ failure|incorrect (header|data) check": _DAMAGED,
     r"is not a Parquet file|CANNOT_READ_FILE_FOOTER": f"is not Parquet, or {_DAMAGED}",
-    r"MALFORMED_RECORD_IN_PARSING|MALFORMED_CSV_RECORD": (
-        "has a row with more or fewer cells than its header. All lines must end alike, "
-        "and a cell that holds the separator must be in double quotes"
-    ),
-    r"CSV header does not conform|Number of column in CSV header": (
-        "has other columns than the first file. Give files with the same header"
-    ),
-    r"Unescaped quote character": STRAY_QUOTE,
-    r"Illegal Parquet type.*NANOS": (
-        'has times in nanoseconds, which Spark cannot read. In pandas, write it with coerce_timestamps="us"'
-    ),
+    r"Illegal Parquet type.*NANOS": "has times in nanoseconds, which Spark cannot read. Write them in microseconds",
     r"CANNOT_MERGE_(INCOMPATIBLE|SCHEMAS)": "gives a column another type than the other files do. Cast them alike",
-    r"Relative path in absolute URI": "has a colon in its name, which globs cannot take. Give its folder instead",
     r"Permission denied|AccessControlException": "cannot be accessed. Check its permissions",
 }
 
 
-def explained(error: Exception) -> InputError:
-    text = str(error)
-    if raised_in_task := re.search(r"krimp_spark\.errors\.InputError: (.*)", text):
-        return InputError(raised_in_task[1])
+@contextmanager
+def explaining() -> Iterator[None]:
+    try:
+        yield
+    except (Py4JJavaError, PySparkException) as error:
+        raise own_error(error) or _explained(str(error)) from None
+
+
+def _explained(text: str) -> InputError:
+    if "No space left on device" in text:
+        return InputError("The disk of Spark's temporary folder is full. Free some space, or set spark.local.dir.")
     if "OutOfMemoryError" in text:
         return InputError("Spark ran out of memory. Raise spark.driver.memory or spark.executor.memory.")
     named = _FILE.search(text)  # Spark 3.5 seldom says which

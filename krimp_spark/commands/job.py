@@ -1,68 +1,56 @@
-"""What every command does around its own work: start Spark, show progress, publish, and sum up."""
+"""What every command does around its own work: choose an engine, show progress, publish, and print a summary."""
 
 import time
 from collections.abc import Sequence
-from functools import partial
+from contextlib import nullcontext
+from importlib import import_module
 
 import click
-from py4j.protocol import Py4JJavaError
-from pyspark.errors import PySparkException
-from pyspark.sql import SparkSession
 
-from krimp_spark.commands.compress import compress
 from krimp_spark.commands.display import showing_progress
-from krimp_spark.commands.evaluate import evaluate
-from krimp_spark.commands.failures import explained
-from krimp_spark.commands.impute import impute
-from krimp_spark.commands.mcmc import mcmc
-from krimp_spark.commands.mine import mine
-from krimp_spark.commands.outcome import Command, record
-from krimp_spark.commands.pool import estimated, pool
-from krimp_spark.commands.promote import promote
-from krimp_spark.commands.run import run
-from krimp_spark.commands.session import start_spark
-from krimp_spark.commands.sessionise import sessionise
-from krimp_spark.engine.files import Location, matching
-from krimp_spark.engine.publishing import publishing
-from krimp_spark.engine.reading import is_catalog_table
-from krimp_spark.errors import InputError
+from krimp_spark.commands.engines import start_engine
+from krimp_spark.commands.recording import Job, record
+from krimp_spark.errors import InputError, OutputDiskFull
 from krimp_spark.settings.schema import Settings
-
-_COMMANDS: dict[str, Command] = {
-    command.__name__: command for command in (sessionise, mine, compress, impute, mcmc, evaluate, pool, promote)
-}
+from krimp_spark.storage.catalog import catalog_table
+from krimp_spark.storage.locations import Location, matching
+from krimp_spark.storage.publishing import publishing
 
 
 def run_job(name: str, sources: Sequence[str], output: str | None, settings: Settings) -> None:
-    spark = start_spark(name, settings.spark)
-    started = time.perf_counter()
+    """Run the command whose module and function are called `name`. Only `pool` can do without an output."""
+    module, inputs = import_module(f"krimp_spark.commands.{name}"), [*sources, *_further_inputs(name, settings)]
+    engine = start_engine(name, [*inputs, *filter(None, [settings.promote.current])], output, settings.spark)
+    started, explaining = time.perf_counter(), nullcontext()
+    if engine.spark and not settings.spark.verbose:
+        explaining = import_module("krimp_spark.commands.failures").explaining()
     try:
-        with showing_progress(spark):
-            if output is None:  # only pool can do without
-                outcome = estimated(spark, sources[0], settings).outcome
+        with explaining, showing_progress(engine):
+            if output is None:
+                outcome = module.estimate(engine, sources[0], settings)[1]
             else:
-                with publishing(Location.of(spark, output), _inputs(spark, name, sources, settings)) as staging:
-                    command = partial(run, drafts=staging.earlier) if name == "run" else _COMMANDS[name]
-                    outcome = record(name, command, sources, staging.folder, settings)
+                places = matching([path for path in inputs if catalog_table(engine, path) is None], engine.spark)
+                with publishing(Location.of(output, engine.spark), places) as staging:
+                    job = Job(engine, sources, staging.folder, settings, staging.earlier)
+                    outcome = record(name, getattr(module, name), job)
+    except OutputDiskFull:
+        raise InputError(
+            f"The disk of the output folder {output} is full. Free some space, or choose another."
+        ) from None
     except OSError as error:
         raise InputError(f"{error.filename or 'A file'} cannot be used: {error.strerror or error}.") from None
-    except (Py4JJavaError, PySparkException) as error:
-        if settings.spark.verbose:
-            raise
-        raise explained(error) from None
     for line in (*outcome.summary, *(f"Note: {note}" for note in outcome.notes)):
         click.echo(line)
     if output:
         click.echo(f"Wrote {output} in {time.perf_counter() - started:.1f} s.")
 
 
-def _inputs(spark: SparkSession, name: str, sources: Sequence[str], settings: Settings) -> list[Location]:
+def _further_inputs(name: str, settings: Settings) -> list[str]:
     further = {
         "impute": [settings.impute.model],
         "mcmc": [settings.mcmc.model],
         "evaluate": [settings.evaluate.holes, settings.evaluate.completed, settings.evaluate.model],
         "promote": [settings.promote.candidate],
-        "run": [settings.impute.model, settings.mcmc.model],
+        "run": [settings.impute.model, settings.mcmc.model, settings.evaluate.model],
     }
-    given = [*sources, *filter(None, further.get(name, []))]
-    return matching(spark, [path for path in given if not is_catalog_table(spark, path)])
+    return list(filter(None, further.get(name, [])))

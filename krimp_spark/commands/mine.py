@@ -1,23 +1,21 @@
 """`mine`: a table in; its closed itemsets out."""
 
-from collections.abc import Sequence
-
-from krimp_spark.commands.outcome import Outcome
-from krimp_spark.commands.reporting import encoding_notes
-from krimp_spark.engine.files import Location
-from krimp_spark.engine.reading import read_table
-from krimp_spark.engine.writing import write_derived
-from krimp_spark.frames.patterns import closed_itemsets
+from krimp_spark.commands.recording import Job
+from krimp_spark.errors import check_row_count
+from krimp_spark.itemsets import pipeline
 from krimp_spark.partitions.progress import stage
-from krimp_spark.settings.schema import Settings
+from krimp_spark.report.outcome import Outcome
+from krimp_spark.report.patterns import mine_outcome
+from krimp_spark.storage.writing import Output, write_tables
+from krimp_spark.tables.encoding import learn_encoding
 
 
-def mine(sources: Sequence[str], folder: Location, settings: Settings) -> Outcome:
-    stay_here = folder.spares_spark(settings.spark)
-    mined = closed_itemsets(read_table(folder.spark, sources[0], settings), settings, stay_here)
+def mine(job: Job) -> Outcome:
+    table, settings = job.table(), job.settings
+    encoding = learn_encoding(table, settings.table, settings.krimp.max_values).not_empty()
+    mined = pipeline.mine(encoding.rows(table, settings), encoding.vocabulary, encoding.least_support, settings.krimp)
+    check_row_count(mined.n_rows, table.n_rows, "rows were read")
     with stage("write", "Mining on all partitions, and writing the itemsets"):
-        n_itemsets = write_derived(mined.source, {"itemsets": mined.itemsets}, folder)
-    summary = f"Found {n_itemsets:,} closed itemsets at support {mined.min_support:,}."
-    return Outcome(
-        [summary], encoding_notes(mined.encoding), {"itemsets": n_itemsets}, {"min_support": mined.min_support}
-    )
+        itemsets = Output(pipeline.SCHEMA, lambda batch: [batch])
+        written = write_tables(job.engine, mined.itemsets, {"itemsets": itemsets}, job.folder)
+    return mine_outcome(written.n_rows["itemsets"], mined.min_support, encoding)

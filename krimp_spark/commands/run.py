@@ -2,39 +2,40 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from krimp_spark import __version__
 from krimp_spark.commands.evaluate import evaluate
 from krimp_spark.commands.impute import impute
 from krimp_spark.commands.mcmc import mcmc
-from krimp_spark.commands.outcome import ROUTINE, Command, Outcome, record, recorded
+from krimp_spark.commands.recording import Job, record, recorded
 from krimp_spark.commands.sessionise import sessionise
-from krimp_spark.engine.files import Location, distinct_files, matching
-from krimp_spark.engine.reading import is_catalog_table
-from krimp_spark.engine.results import whole_result
 from krimp_spark.errors import InputError, TooLittleData
-from krimp_spark.settings.schema import Settings
+from krimp_spark.report.outcome import Outcome
+from krimp_spark.storage.catalog import catalog_table
+from krimp_spark.storage.locations import Location, distinct_files, matching
+from krimp_spark.storage.results import whole_result
 
 
-def run(sources: Sequence[str], folder: Location, settings: Settings, drafts: Sequence[Location] = ()) -> Outcome:
+def run(job: Job) -> Outcome:
     """Each later stage reads the sessions as they were logged, so none takes another's guesses for facts.
 
-    A stage that one of the `drafts` finished from the same inputs and settings is taken over.
+    A stage that an earlier run finished from the same inputs and settings is taken over.
     """
-    basis, resumed = _basis(sources, folder, settings), []
-    own = {"rows": settings.evaluate.run_rows, "repeats": settings.evaluate.run_repeats}
-    settings = settings.model_copy(update={"evaluate": settings.evaluate.model_copy(update=own)})
+    basis, resumed, folder, wanted = _basis(job), [], job.folder, job.settings.evaluate
+    smaller = wanted.model_copy(update={"rows": wanted.run_rows, "repeats": wanted.run_repeats})
+    settings = job.settings.model_copy(update={"evaluate": smaller})
 
-    def stage(command: Command, inputs: Sequence[str]) -> Outcome:
+    def stage(command: Callable[[Job], Outcome], sources: Sequence[str]) -> Outcome:
         name = command.__name__
-        if not (finished := next((draft / name for draft in drafts if basis and _rests_on(draft / name, basis)), None)):
-            return record(name, command, inputs, folder / name, settings, basis)
-        finished.rename(folder / name)
-        resumed.append(name)
-        return recorded(folder / name)
+        for draft in job.earlier_drafts:
+            if basis and _rests_on(draft / name, basis):
+                (draft / name).rename(folder / name)
+                resumed.append(name)
+                return recorded(folder / name)
+        return record(name, command, Job(job.engine, sources, folder / name, settings), basis)
 
-    whole = stage(sessionise, sources)
+    whole = stage(sessionise, job.sources)
     if not whole.counts["sessions"]:
         (folder / "sessionise").delete()
         raise InputError(f"{whole.summary[0]} With no page view there is nothing to fill. Check the [logs] settings.")
@@ -44,12 +45,12 @@ def run(sources: Sequence[str], folder: Location, settings: Settings, drafts: Se
             outcome = stage(command, [(folder / "sessionise").uri])
         except TooLittleData as error:
             (folder / name).delete()
-            whole.notes.append(f"The {name} stage is skipped. {error}")
+            whole.cautions.append(f"The {name} stage is skipped. {error}")
             continue
         whole.summary += ["", *outcome.summary]
         whole.findings += outcome.findings
         whole.sections += outcome.sections
-        whole.notes += [note for note in outcome.notes if note not in whole.notes and not note.startswith(ROUTINE)]
+        whole.cautions += [note for note in outcome.cautions if note not in whole.cautions]
         # The names of impute's figures are the top level's; those of the later stages would clash with them.
         whole.counts |= outcome.counts if command is impute else {name: outcome.counts}
         whole.metrics |= outcome.metrics if command is impute else {name: outcome.metrics}
@@ -58,12 +59,13 @@ def run(sources: Sequence[str], folder: Location, settings: Settings, drafts: Se
     return whole
 
 
-def _basis(sources: Sequence[str], folder: Location, settings: Settings) -> str | None:
-    """A digest of all that the result rests on. None for a catalog table, which may change without a sign."""
-    if any(is_catalog_table(folder.spark, source) for source in sources):
+def _basis(job: Job) -> str | None:
+    """Return a hash of all that the result rests on, or None for a catalog table, which may change without a sign."""
+    if any(catalog_table(job.engine, source) is not None for source in job.sources):
         return None
-    paths = [*sources, *filter(None, (settings.impute.model, settings.mcmc.model, settings.evaluate.model))]
-    files = [(file.uri, *file.status()) for file in distinct_files(matching(folder.spark, paths))]
+    settings = job.settings
+    paths = [*job.sources, *filter(None, (settings.impute.model, settings.mcmc.model, settings.evaluate.model))]
+    files = [(place.uri, size, modified) for place, size, modified in distinct_files(matching(paths, job.engine.spark))]
     return hashlib.sha256(json.dumps([__version__, settings.public() | {"spark": None}, files]).encode()).hexdigest()
 
 

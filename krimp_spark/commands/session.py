@@ -3,7 +3,6 @@
 import logging
 import os
 import re
-import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -12,11 +11,11 @@ from contextlib import contextmanager, nullcontext
 from pyspark import SparkConf, SparkContext
 from pyspark.sql import SparkSession
 
+from krimp_spark.commands.engines import has_java, is_submitted
 from krimp_spark.errors import InputError
 from krimp_spark.settings.schema import SparkSettings
 
 _DEFAULTS = {
-    "spark.hadoop.fs.file.checksum.verify": "false",  # looking for its checksum fails on a name with a colon
     "spark.ui.showConsoleProgress": "false",
     "spark.sql.execution.arrow.maxRecordsPerBatch": "50000",
     "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
@@ -39,14 +38,14 @@ _LOCAL_DEFAULTS = {
 
 
 def start_spark(name: str, settings: SparkSettings) -> SparkSession:
-    """Join the session that is running, if there is one."""
+    """Start a session, or join the one that is running."""
     if running := SparkSession.getActiveSession():
         return running
-    if "PYSPARK_GATEWAY_PORT" in os.environ:  # spark-submit has started the JVM, and its options stand
+    if is_submitted():  # its options stand
         SparkContext._ensure_initialized()
         conf = SparkConf()
     else:
-        if not shutil.which("java") and "JAVA_HOME" not in os.environ:
+        if not has_java():
             raise InputError("Spark needs Java 17 or 21, and none was found. Install it, or set JAVA_HOME.")
         conf = SparkConf(loadDefaults=False).setMaster("local[*]")
     if settings.master:
@@ -69,7 +68,7 @@ def start_spark(name: str, settings: SparkSettings) -> SparkSession:
 
 @contextmanager
 def _stderr_set_aside() -> Iterator[None]:
-    """The JVM inherits our stderr, and writes to it before any logging can be configured."""
+    """Keep the JVM quiet. It inherits our stderr, and writes to it before any logging can be configured."""
     ours = os.dup(2)
     with tempfile.TemporaryFile() as aside:
         os.dup2(aside.fileno(), 2)

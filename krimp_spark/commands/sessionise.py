@@ -1,137 +1,32 @@
 """`sessionise`: logs in; sessions and rejected lines out."""
 
-import json
-from collections.abc import Iterator, Sequence
-from textwrap import shorten
-from typing import Any
-from urllib.parse import unquote
-
-from krimp_spark.commands.outcome import Outcome
-from krimp_spark.engine.files import Location
-from krimp_spark.engine.writing import write_derived
-from krimp_spark.frames import sessions as frames
-from krimp_spark.frames.parsing import COPY, Parsed, parse_logs
-from krimp_spark.frames.robots import IMPUTED_ROBOT
-from krimp_spark.logs import window
-from krimp_spark.logs.sessions.building import TOO_FAST
+from krimp_spark.commands.recording import Job
+from krimp_spark.errors import check_row_count
+from krimp_spark.logs import pipeline
 from krimp_spark.logs.sessions.counts import SessionCounts
-from krimp_spark.logs.sessions.hosts import holds_address
+from krimp_spark.logs.sessions.robots import IMPUTED_ROBOT
 from krimp_spark.partitions.progress import stage
-from krimp_spark.report import log_charts as log_exhibits
-from krimp_spark.settings.schema import Gap, Settings
+from krimp_spark.partitions.threads import in_memory
+from krimp_spark.report.logs import sessionise_outcome
+from krimp_spark.report.outcome import Outcome
+from krimp_spark.storage.writing import Tally, write_tables
 
-_LEAST_VIEWS_TO_JUDGE = 50
 
-
-def sessionise(sources: Sequence[str], folder: Location, settings: Settings) -> Outcome:
-    with stage("parse", "Parsing the logs"):
-        parsed = parse_logs(folder.spark, sources, settings.logs, folder.spares_spark(settings.spark))
-    result = frames.sessionise(parsed, settings)
+def sessionise(job: Job) -> Outcome:
+    result = pipeline.sessionise(job.engine, job.sources, job.settings)
+    parsed, outputs = result.parsed, {"sessions": pipeline.sessions_table()}
+    if not result.why_robots_stay:
+        outputs["robots"] = pipeline.sessions_table(IMPUTED_ROBOT)
     with stage("write", "Writing the sessions"):
-        found = result.everything.map(SessionCounts.of).reduce(SessionCounts.merge, SessionCounts())
-        robots = {"robots": frames.published(IMPUTED_ROBOT)} if found.by_fate[IMPUTED_ROBOT] else {}
-        write_derived(result.everything, {"sessions": frames.published(), **robots}, folder)
-        write_derived(parsed.pieces, {"rejects": parsed.rejects()}, folder)
-    with stage("outages", "Looking for outages"):
-        outages = frames.undeclared_outages(parsed, result.site, settings.gaps)
-
-    counts = _counts(parsed, found)
-    metrics = {
-        "site_hosts": [host for host in result.site.hosts if not holds_address(host)],
-        "main_host": result.site.main_host,
-        "outages": [gap.model_dump(mode="json") for gap in outages],
-    }
-    notes = [*_input_notes(parsed, settings), *_session_notes(counts, result, settings), *_outage_notes(outages)]
-    summary = _summary(counts)
-    findings = [f"{summary[1].removesuffix('.')}, from {counts['lines']:,} lines.", *summary[2:]]
-    sections = [log_exhibits.fates(counts), log_exhibits.losses(found, settings.gaps, outages)]
-    return Outcome(summary, notes, counts, metrics, findings, sections)
-
-
-def _counts(parsed: Parsed, found: SessionCounts) -> dict[str, Any]:
-    filtered, kept = parsed.filtered + found.views_by_fate, parsed.census.tally.kept - found.views_by_fate.total()
-    n_copied = sum(n_lines for why, n_lines in parsed.skipped.values() if why == COPY)
-    return {
-        "lines": sum(file.n_lines for file in parsed.census.files.values()) + n_copied,
-        "kept": kept,
-        "filtered": filtered.total(),
-        "rejected": parsed.n_rejected,
-        **{name: own.total() for name, own in found.by_hour.items()},
-        "robots_by_rate": found.by_fate[TOO_FAST],
-        "robots_imputed": found.by_fate[IMPUTED_ROBOT],
-        "filtered_by_reason": dict(sorted(filtered.items())),
-        "files": len(parsed.census.files.keys() | parsed.skipped.keys()),
-        "files_outside_window": parsed.logs.n_unread_files,
-    }
-
-
-def _summary(counts: dict[str, Any]) -> list[str]:
-    reasons = ", ".join(f"{count:,} {reason}" for reason, count in counts["filtered_by_reason"].items())
-    in_gaps = f", {counts['in_gaps']:,} of them in a declared gap" if counts["in_gaps"] else ""
-    details = {
-        "files_outside_window": "Left {:,} files unread, which lie outside the window.",
-        "cut": "{:,} sessions are parts of activity that outlasted logs.max_session_hours.",
-        "robots_by_rate": "Left out {:,} sessions that were faster than logs.max_views_per_minute.",
-        "robots_imputed": "Left out {:,} sessions without agents that behave like robots'. They are in robots/.",
-    }
-    return [
-        f"Read {counts['lines']:,} lines: {counts['kept']:,} kept, {counts['filtered']:,} filtered"
-        f"{f' ({reasons})' if reasons else ''}, {counts['rejected']:,} rejected.",
-        f"Built {counts['sessions']:,} sessions{in_gaps}.",
-        *(text.format(counts[name]) for name, text in details.items() if counts[name]),
-    ]
-
-
-def _input_notes(parsed: Parsed, settings: Settings) -> Iterator[str]:
-    tally = parsed.census.tally
-    for why in sorted({why for why, _ in parsed.skipped.values()}):
-        names = ", ".join(
-            sorted(unquote(file).rpartition("/")[2] for file, own in parsed.skipped.items() if own[0] == why)
-        )
-        yield f"Passed over ({why}): {shorten(names, 300)}."
-    busiest = max(tally.busiest.values(), default=0)
-    if busiest > max(tally.kept / 2, _LEAST_VIEWS_TO_JUDGE):
-        yield (
-            f"One address is behind {busiest / tally.kept:.0%} of the page views. If it is a proxy, its visitors are "
-            "merged: log X-Forwarded-For and put the proxy in logs.trusted_proxies, or set logs.visitor."
-        )
-    if n_views := tally.views["without status"]:
-        yield f"{n_views:,} page views come from lines with no status, so failed requests among them are counted."
-    if parsed.is_mixed:
-        yield "Only some lines have agents, so in all of them visitors are told apart without the agent."
-    logged = tally.logged.hull(parsed.logs.unread)
-    for gap in settings.gaps if window.wanted(settings.logs) == window.ALWAYS else ():
-        if gap.end.timestamp() <= logged.start or gap.start.timestamp() > logged.end:
-            yield f"The gap that starts at {gap.start.isoformat()} lies outside these logs."
-
-
-def _session_notes(counts: dict[str, Any], result: frames.Sessionised, settings: Settings) -> Iterator[str]:
-    if counts["without_agent"]:
-        robots = (
-            f" Robots among them could not be filtered: {result.why_robots_stay}." if result.why_robots_stay else ""
-        )
-        yield f"{counts['without_agent']:,} sessions have no agent, so no device, browser or os.{robots}"
-    if counts["sessions"] > counts["without_agent"] and not result.site.hosts:
-        yield "No asset request has a referrer, so no referrer is known as internal. Set logs.site_hosts."
-    elif window.wanted(settings.logs) != window.ALWAYS and result.site.hosts and not settings.logs.site_hosts:
-        yield "The site's hosts were inferred from this window. Set logs.site_hosts and main_host to keep days alike."
-
-
-def _outage_notes(outages: list[Gap]) -> Iterator[str]:
-    tables = (
-        f"\n[[gaps]]\nstart = {gap.start:%Y-%m-%dT%H:%M:%SZ}\nend = {gap.end:%Y-%m-%dT%H:%M:%SZ}\n"
-        f"paths = {_toml_texts(gap.paths)}\n"
-        for gap in outages
-    )
-    if outages:
-        yield (
-            "Parts of the site fell silent while the rest went on. Nothing was filled there. If they were served "
-            f"but not logged, put this in your settings:\n{''.join(tables)}"
-        )
-
-
-def _toml_texts(texts: Sequence[str]) -> str:
-    """A path may hold characters that a terminal would obey."""
-    return "".join(
-        each if each.isprintable() else f"\\U{ord(each):08x}" for each in json.dumps(texts, ensure_ascii=False)
+        tally = Tally(SessionCounts.of, SessionCounts.merge, SessionCounts())
+        sessions = write_tables(job.engine, result.sessions, outputs, job.folder, tally)
+        with_rejects = parsed.blocks if parsed.n_rejected else in_memory([])
+        rejects = write_tables(job.engine, with_rejects, {"rejects": parsed.rejects()}, job.folder)
+    check_row_count(sessions.total.views_by_reason.total(), parsed.summary.counts.kept, "views are in sessions")
+    check_row_count(sessions.n_rows["sessions"], sessions.total.by_reason[None], "sessions were written")
+    check_row_count(rejects.n_rows["rejects"], parsed.n_rejected, "rejected lines were written")
+    if not sessions.n_rows["robots"]:
+        (job.folder / "robots").delete()
+    return sessionise_outcome(
+        result, sessions.total, pipeline.undeclared_outages(result, job.settings.gaps), job.settings
     )

@@ -40,6 +40,8 @@ def demo(folder: Path) -> None:
         on_device = ([s for s in each if s["device"] == device] for each in (truth, logged, filled))
         on_day_1 = (_count(each, site.OPENING, site.FORMAT_CHANGE, pages) for each in on_device)
         _compare(f"day 1, {device} with {pages[0]}", *on_day_1)
+    click.echo("\nThat ran on threads, with no JVM. The same job runs on Spark, which needs Java, with:")
+    click.echo(f"$ krimp-spark run {log} --config {settings} --output {result} --master 'local[2]'")
 
 
 def _count(sessions: Iterable[dict[str, Any]], start: datetime, end: datetime, pages: list[str]) -> int:

@@ -1,1 +1,1 @@
-"""Judging imputers by hiding what is known, and pooling what is estimated from several imputations."""
+"""Judging imputers by hiding known values and scoring how they are refilled."""

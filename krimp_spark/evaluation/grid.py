@@ -1,15 +1,13 @@
-"""A bounded table as two matrices, which is how every method under evaluation sees it."""
+"""A bounded table as two matrices, on which the baselines work and all methods are scored."""
 
-from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from krimp_spark.itemsets.rows import HoleKinds, Rows
 from krimp_spark.itemsets.sets import Itemsets
 from krimp_spark.itemsets.vocabulary import Encoder
-from krimp_spark.kernels.arrays import Flags, Floats, Ints, Words, starts_of
+from krimp_spark.kernels.arrays import Flags, Floats, Ints, starts_of
 from krimp_spark.tables.numbers import Field, read_numbers
 
 HOLE = -1
@@ -25,7 +23,7 @@ class Grid(NamedTuple):
 
     @property
     def holes(self) -> Flags:
-        """The variables' holes, and then the fields'."""
+        """Which cells are holes, in the columns of `codes` followed by those of `numbers`."""
         return np.hstack([self.codes == HOLE, np.isnan(self.numbers)])
 
     def take(self, rows: Ints | Flags) -> "Grid":
@@ -37,10 +35,14 @@ class Grid(NamedTuple):
 
 
 class Legend:
-    """What a grid's columns stand for. A variable is a categorical column, or one member of a set column."""
+    """What a grid's columns stand for. A variable is a categorical column, or one member of a set column.
 
-    def __init__(self, encoder: Encoder, fields: list[Field], stored_as_numbers: Collection[str] = ()) -> None:
-        self.stored_as_numbers = stored_as_numbers  # the columns that are categories to impute, but numbers to mcmc
+    `sizes` gives each variable's number of codes, and `sources` the table's column behind each variable and field.
+    `items` lists the vocabulary's items variable by variable, and `places` is its inverse. So the code `c` of
+    variable `v` is the item `items[first_places[v] + c]`.
+    """
+
+    def __init__(self, encoder: Encoder, fields: list[Field]) -> None:
         self.encoder, self.vocabulary, self.fields = encoder, encoder.vocabulary, fields
         columns, texts = self.vocabulary.columns, self.vocabulary.values.to_pylist()
         variables: list[tuple[int, list[int]]] = []
@@ -61,22 +63,11 @@ class Legend:
         self.first_places, self.places = starts_of(lengths)[:-1] - self.is_member, np.argsort(self.items)
         self.variable_of = np.repeat(np.arange(len(variables)), lengths)[self.places]
 
-        # The columns keep their own kinds of hole, and each member gets one more.
-        members = [items for (_, items), is_member in zip(variables, self.is_member, strict=True) if is_member]
-        own = encoder.kinds.options.take(np.arange(len(columns)))
-        is_cell = np.append(encoder.kinds.is_cell[: len(columns)], np.zeros(len(members), bool))
-        self.kinds = HoleKinds(Itemsets.concat([own, Itemsets.of(members)]), is_cell)
-        self.kind_of = np.where(self.is_member, len(columns) + np.cumsum(self.is_member) - 1, positions)
-
-    def values(self, variable: int) -> pa.Array:
-        """A categorical variable's values, by code."""
-        return self.vocabulary.values.take(self.items[self.first_places[variable] + np.arange(self.sizes[variable])])
-
-    def grid(self, batch: pa.RecordBatch, keys: Words) -> Grid:
-        """A value too rare for the vocabulary counts as a hole, and so is never hidden or scored."""
+    def grid(self, batch: pa.RecordBatch) -> Grid:
+        """Convert rows. A value too rare for the vocabulary counts as a hole, and so is never hidden or scored."""
         codes = np.tile(np.where(self.is_member, 0, HOLE), (len(batch), 1))
         if len(self.sizes):
-            rows = self.encoder.encode(batch, keys)
+            rows = self.encoder.encode(batch, np.zeros(len(batch), np.uint64))
             options = self.encoder.kinds.options.take(rows.holes.items)
             codes[rows.holes.owners[options.owners], self.variable_of[options.items]] = HOLE
             codes = self.with_items(codes, rows.observed)
@@ -88,9 +79,6 @@ class Legend:
         return codes
 
     def transactions(self, codes: Ints) -> Itemsets:
+        """Return each row's items."""
         rows, variables = np.nonzero(codes >= self.is_member)
         return Itemsets.from_pairs(rows, self.items[self.first_places[variables] + codes[rows, variables]], len(codes))
-
-    def rows(self, codes: Ints, keys: Words) -> Rows:
-        rows, variables = np.nonzero(codes == HOLE)
-        return Rows(self.transactions(codes), Itemsets.from_pairs(rows, self.kind_of[variables], len(codes)), keys)

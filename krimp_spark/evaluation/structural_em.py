@@ -30,7 +30,7 @@ def structural_em(task: Task) -> Answer:
         families = [_family(edges[:, child], child) for child in range(len(sizes))]
         tables = {family: _log_chances(_counts(codes, sizes, family)) for family in families}
         redraw(codes, holes, tables, random)
-    if task.target is not task.train:
+    if not task.learns_from_target:
         codes = _start(task)
         redraw(codes, task.target.codes == HOLE, tables, random)
     return Answer(codes=codes)

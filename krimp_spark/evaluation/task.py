@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from krimp_spark.evaluation.grid import Grid, Legend
 from krimp_spark.kernels.arrays import Floats, Ints
@@ -11,11 +12,19 @@ from krimp_spark.settings.schema import Settings
 
 
 class Task(NamedTuple):
+    """Rows to learn from and rows to complete. Baselines take them as grids, and the product's imputers as they are."""
+
     train: Grid
-    target: Grid  # to be completed; the very same grid, where a method learns from the incomplete rows
+    target: Grid
+    train_rows: pa.RecordBatch
+    target_rows: pa.RecordBatch
     legend: Legend
     settings: Settings
     random: np.random.Generator
+
+    @property
+    def learns_from_target(self) -> bool:
+        return self.target is self.train
 
 
 class Answer(NamedTuple):

@@ -11,6 +11,8 @@ _LEAST_GAIN = 0.05  # over the column's mean, as a share of its squared error
 
 
 class Aim(NamedTuple):
+    """Something that a user may want of an imputer, and the score that measures it."""
+
     key: str
     purpose: str
     score: str
@@ -34,7 +36,8 @@ def ranking(by_method: dict[str, Scores], aim: Aim) -> list[str]:
     return sorted(scored, key=lambda name: (aim.sign * by_method[name][aim.score], not _command(name)))
 
 
-def recommendation(by_method: dict[str, Scores]) -> Iterator[str]:
+def advice(by_method: dict[str, Scores]) -> Iterator[str]:
+    """Say which method to use for each aim."""
     for aim in AIMS:
         if ranked := ranking(by_method, aim):
             ours = next((name for name in ranked if _command(name)), None)
@@ -45,6 +48,9 @@ def recommendation(by_method: dict[str, Scores]) -> Iterator[str]:
             else:
                 beside = f"; `{_command(ours)}` has {said[ours]}" if ours else ""
                 yield f"{aim.purpose}, the baseline {ranked[0]} does best, with {said[ranked[0]]}{beside}."
+
+
+def warnings(by_method: dict[str, Scores]) -> Iterator[str]:
     mcmc, mean = by_method.get("mcmc"), by_method.get("mean")
     if mcmc and mcmc["coverage"] < _LEAST_COVERAGE:
         yield f"Do not trust mcmc's 95% intervals here: they held only {mcmc['coverage']:.0f}% of the hidden numbers."

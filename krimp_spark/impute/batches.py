@@ -1,15 +1,20 @@
-"""One batch, from the table's own values to items, through a method, and back."""
+"""Filling a batch of a table's own values.
 
+Numbers become bins and rare values a pool, and all of them become items. A completer fills the rows of items. Then
+the fills are turned back into values, and written into the batch.
+"""
+
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from krimp_spark.impute.model import Filler
-from krimp_spark.impute.network.filling import Chooser, Fills
-from krimp_spark.itemsets.rows import Rows
+from krimp_spark.impute.fills import Fills
+from krimp_spark.impute.groups import Filler, GroupedFiller
 from krimp_spark.itemsets.vocabulary import Encoder
-from krimp_spark.kernels.arrays import Flags, starts_of
+from krimp_spark.kernels.arrays import Flags, Ints, Words, starts_of
 from krimp_spark.kernels.randomness import derive, row_keys
 from krimp_spark.tables.numbers import Field, as_floats, hole_names
 from krimp_spark.tables.recoding import Recoding
@@ -17,60 +22,89 @@ from krimp_spark.tables.rules import Condition, may_apply
 from krimp_spark.tables.trends import Trend
 
 
-class Completed(NamedTuple):
+class Completion(NamedTuple):
+    """A batch with its holes filled."""
+
     batch: pa.RecordBatch
-    names: pa.Array  # of each row's changed columns
-    chances: pa.Array | None  # for each row, a map from each filled cell or member to its probability
+    names: pa.Array  # for each row, the list of its filled columns
+    probabilities: pa.Array | None  # for each row, a map from each filled cell or member to its probability
+    filled_counts: Ints  # [item]: in how many rows it was filled in; a number counts for the bin of its final value
 
 
 class Translator(NamedTuple):
-    """The last column of a batch is the row's id."""
+    """Turns batches into rows of items, and fills into values. The last column of a batch must be the row's id."""
 
     encoder: Encoder
     recoding: Recoding
-    rules: dict[str, Condition]
+    rules: dict[str, Condition]  # `applies_when`: a column is filled only in the rows that meet its condition
     seed: int
 
-    def rows(self, batch: pa.RecordBatch) -> Rows:
-        return self.encoder.encode(self.recoding.coded(batch, self.rules), row_keys(batch, self.seed))
+    def completed(self, batch: pa.RecordBatch, filler: Filler) -> pa.RecordBatch:
+        """Fill a batch once."""
+        return next(self.completions(batch, [filler])).batch
 
-    def completed(self, batch: pa.RecordBatch, filler: Filler, with_chances: bool = False) -> Completed:
-        coded, keys = self.recoding.coded(batch, self.rules), row_keys(batch, self.seed)
-        rows = self.encoder.encode(coded, keys)
-        fills = filler.choose(rows) if isinstance(filler, Chooser) else None
-        items = fills.by_row(rows.size) if fills else filler.fills(rows)
-        filled, flags = self.encoder.fill(coded, items, filler.kinds)
-        changed = dict(zip((name for name, _ in self.encoder.vocabulary.columns), flags.T, strict=True))
+    def completions(
+        self, batch: pa.RecordBatch, fillers: Iterable[Filler], with_probabilities: bool = False
+    ) -> Iterator[Completion]:
+        """Encode a batch once, and yield it as each of the fillers completes it."""
+        coded, vocabulary = self.recoding.coded(batch, self.rules), self.encoder.vocabulary
+        rows = self.encoder.encode(coded, row_keys(batch, self.seed))
+        lengths = [batch[name].value_lengths().fill_null(0) for name, is_set in vocabulary.columns if is_set]
+        has_members = np.any(lengths, axis=0)  # `rows` lacks the members that are new to the model
+        for filler in fillers:
+            fills = filler.choose(rows, has_members) if isinstance(filler, GroupedFiller) else filler.choose(rows)
+            filled, flags = self.encoder.fill(coded, fills.by_row(rows.size), filler.kinds)
+            # These are views, so a fill that a rule takes back is cleared in `flags` too.
+            changed = dict(zip((name for name, _ in vocabulary.columns), flags.T, strict=True))
+            result = self._decoded(batch, filled, changed, derive(rows.keys, filler.stream), filler.choice)
+            kept = np.flatnonzero(flags[fills.rows, vocabulary.item_columns[fills.items]])
+            counts = np.bincount(fills.items[kept], minlength=vocabulary.size)
+            for trend in self.recoding.trends:
+                result = self._extrapolated(trend, result, changed[trend.column], filler)
+                bins, position = self.recoding.bins[trend.column], list(changed).index(trend.column)
+                places = bins.places(as_floats(result[trend.column])[changed[trend.column]])
+                bin_of_item = pc.index_in(vocabulary.values_of(position), pa.array(bins.labels))
+                counts[vocabulary.items_of(position)] = np.bincount(places, minlength=len(bins.tops))[bin_of_item]
+            probabilities = self._probabilities(fills, kept, rows.size) if with_probabilities else None
+            yield Completion(result, hole_names([Field(name) for name in changed], flags), probabilities, counts)
 
-        # Whether a rule holds may rest on a filled value, and that one's place on another rule.
-        donor_keys, typical = derive(keys, filler.stream), isinstance(filler, Chooser) and filler.choice == "likeliest"
-        result = self.recoding.decoded(batch, filled, changed, donor_keys, typical)
+    def _decoded(
+        self, batch: pa.RecordBatch, filled: pa.RecordBatch, changed: dict[str, Flags], keys: Words, choice: str
+    ) -> pa.RecordBatch:
+        """Write the fills into `batch` as the table's own values, but clear in `changed` those that a rule forbids.
+
+        A rule may depend on a filled value, which another rule may take back. So there is one pass for each rule.
+        """
+        result = self.recoding.decoded(batch, filled, changed, keys, choice == "likeliest")
         for _ in self.rules:
             for name, condition in self.rules.items():
                 changed[name] &= may_apply(result, condition, if_unknown=False)
-            result = self.recoding.decoded(batch, filled, changed, donor_keys, typical)
-        for trend in self.recoding.trends:
-            result = self._followed(trend, result, changed[trend.column], filler)
-        names = hole_names([Field(name) for name in changed], flags)
-        return Completed(result, names, self._chances(fills, flags) if fills and with_chances else None)
+            result = self.recoding.decoded(batch, filled, changed, keys, choice == "likeliest")
+        return result
 
-    def _followed(self, trend: Trend, batch: pa.RecordBatch, was_filled: Flags, filler: Filler) -> pa.RecordBatch:
+    def _extrapolated(self, trend: Trend, batch: pa.RecordBatch, was_filled: Flags, filler: Filler) -> pa.RecordBatch:
+        """Redo the filled numbers of the rows that lie beyond the edge of the known ones.
+
+        Such a row is moved to the edge and filled again, and the new number is then moved back along the trend.
+        """
         excess = trend.excess(batch)
         beyond = was_filled & (excess > 0)
         if not beyond.any():
             return batch
+        # The rows' members are filled by now, so their groups are no longer those that the table was profiled with.
+        filler = filler.outside_gaps if isinstance(filler, GroupedFiller) else filler
         plain = self._replace(recoding=self.recoding._replace(trends=[]), rules={})
-        refilled = plain.completed(trend.at_edge(batch.filter(beyond), excess[beyond]), filler).batch
+        refilled = plain.completed(trend.at_edge(batch.filter(beyond), excess[beyond]), filler)
         return trend.carried_on(batch, beyond, as_floats(refilled[trend.column]), excess[beyond])
 
-    def _chances(self, fills: Fills, changed: Flags) -> pa.Array:
+    def _probabilities(self, fills: Fills, kept: Ints, n_rows: int) -> pa.Array:
+        """Return a map for each row from `column` or `column[member]` to its probability, for the `kept` fills."""
         vocabulary = self.encoder.vocabulary
         columns = [vocabulary.columns[position] for position in vocabulary.item_columns]
         values = vocabulary.values.to_pylist()
         labels = [
             str(Field(name, value if is_set else None)) for (name, is_set), value in zip(columns, values, strict=True)
         ]
-        kept = np.flatnonzero(changed[fills.rows, vocabulary.item_columns[fills.items]])
         kept = kept[np.argsort(fills.rows[kept], kind="stable")]
-        starts = starts_of(np.bincount(fills.rows[kept], minlength=len(changed)))
-        return pa.MapArray.from_arrays(starts, pa.array(labels).take(fills.items[kept]), fills.chances[kept])
+        starts = starts_of(np.bincount(fills.rows[kept], minlength=n_rows))
+        return pa.MapArray.from_arrays(starts, pa.array(labels).take(fills.items[kept]), fills.probabilities[kept])

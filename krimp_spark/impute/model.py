@@ -1,19 +1,18 @@
-"""A fitted model, and how rows come by one and by a completer."""
+"""Fitting a model to a table, or reusing a stored one, to get the completers that fill the table's rows."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from krimp_spark.codetable.pipeline import Compression, compress
-from krimp_spark.codetable.table import CodeTable
+from krimp_spark.codetable.pipeline import Compression
 from krimp_spark.errors import InputError
-from krimp_spark.impute.calibration import rehearsal, too_seldom_known
-from krimp_spark.impute.holes import SAMPLE_ROWS, HoleProfile, told_apart
-from krimp_spark.impute.krimp.completer import Completer
-from krimp_spark.impute.krimp.methods import Fit, calibrated, from_complete_rows, krimp_minimisation
-from krimp_spark.impute.network.filling import Chooser
-from krimp_spark.impute.network.fitting import Teacher, seeding
+from krimp_spark.impute.calibration import ampute, too_seldom_known
+from krimp_spark.impute.groups import Filler, GroupedFiller, group_kinds, random_masks
+from krimp_spark.impute.holes import MOST_GAP_GROUPS, SAMPLE_ROWS, GapGroup, HoleProfile, told_apart
+from krimp_spark.impute.krimp.methods import from_complete_rows, krimp_minimisation, new_completer
+from krimp_spark.impute.network.fitting import choosers, train_networks, weighted
 from krimp_spark.impute.network.network import Network
+from krimp_spark.impute.problem import FINAL_STREAM, Problem
 from krimp_spark.itemsets.rows import HoleKinds, Rows
 from krimp_spark.itemsets.sets import Itemsets
 from krimp_spark.itemsets.vocabulary import Vocabulary
@@ -22,16 +21,16 @@ from krimp_spark.partitions.interface import Partitions
 from krimp_spark.partitions.progress import stage
 from krimp_spark.settings.schema import Settings
 
-_LAST_STREAM = 1 << 20  # apart from KM's iterations
-
-Filler = Completer | Chooser
+METHODS = {"weighted": weighted, "km": krimp_minimisation, "kc": from_complete_rows, "sc": from_complete_rows}
 
 
 class ItemModel(NamedTuple):
+    """All that is stored of a fit, as far as it concerns items."""
+
     vocabulary: Vocabulary
     compression: Compression
-    known: Itemsets  # a sample of rows to rehearse new gaps on; empty without set columns
-    networks: list[Network]  # of the weighted method: one for each imputation
+    known: Itemsets  # a sample of rows outside the gaps, to fit new gaps on; empty without set columns
+    networks: list[Network]  # one for each imputation; empty unless the method is `weighted`
 
 
 class FillPlan(NamedTuple):
@@ -40,9 +39,9 @@ class FillPlan(NamedTuple):
     model: ItemModel
     completers: list[Filler]  # one for each imputation
     profile: HoleProfile
-    told_apart: dict[int, int]
-    vanished: float
-    sizes: list[float]
+    told_apart: dict[int, int]  # each column that is left null, and the column that sets its null rows apart
+    vanished: float  # the estimated number of members in rows that a gap removed completely
+    sizes: list[float]  # KM's total size in each iteration, in bits
 
     @property
     def completer(self) -> Filler:
@@ -50,85 +49,99 @@ class FillPlan(NamedTuple):
 
     @property
     def has_work(self) -> bool:
-        return bool(self.profile.holes[self.completer.kinds.options.lengths > 0].any())
+        """Whether the table has any hole that will be filled."""
+        return self.profile.has_holes(self.completer.kinds)
 
 
 def fit(blocks: Partitions[Rows], vocabulary: Vocabulary, all_kinds: HoleKinds, settings: Settings) -> FillPlan:
-    profile, method = _survey(blocks, all_kinds, vocabulary, settings), settings.impute.method
+    """Fit the method that the settings name to the rows, and return the plan for filling those same rows."""
+    profile = _profile(blocks, all_kinds, vocabulary, settings)
     known, apart = profile.known(all_kinds), told_apart(profile.everything.rows, vocabulary)
     kinds = all_kinds.without(list(apart), too_seldom_known(known, all_kinds, vocabulary.is_member))
-    rehearsed = rehearsal(known, profile.gaps, kinds, vocabulary.is_member)
-    if method == "weighted":
-        compression = compress(blocks, vocabulary.size, seeding(settings.krimp), quickly=True)
-        networks = Teacher(vocabulary, all_kinds, kinds, profile, rehearsed).networks(
-            profile.instructive, compression.table, settings
-        )
-        stored = [each.for_kinds(len(vocabulary.columns)) for each in networks]
-        model = model_of(vocabulary, all_kinds, compression, profile)._replace(networks=stored)
-        choosers = _choosers(networks, kinds, profile, settings, "balanced")
-        return FillPlan(model, choosers, profile, apart, rehearsed.vanished, [])
-
-    start = Completer(CodeTable.standard(profile.supports), np.zeros(vocabulary.size), kinds, method == "sc", 0)
-
-    if not profile.holes[kinds.options.lengths > 0].any():
-        fitted = Fit(start, compress(blocks, vocabulary.size, settings.krimp, quickly=True), [])
-    elif method == "km":
-        fitted = krimp_minimisation(blocks, start, rehearsed, settings.krimp, settings.impute.max_iterations)
-    else:
-        fitted = from_complete_rows(blocks, start, rehearsed, settings.krimp)
-    model = model_of(vocabulary, all_kinds, fitted.compression, profile)
-    return FillPlan(model, [fitted.completer], profile, apart, rehearsed.vanished, fitted.sizes)
+    calibration = ampute(known, profile.gaps, kinds, vocabulary.is_member)
+    problem = Problem(vocabulary, all_kinds, kinds, profile, calibration)
+    fitted = METHODS[settings.impute.method](blocks, problem, settings)
+    model = model_of(vocabulary, all_kinds, fitted.compression, profile)._replace(networks=fitted.networks)
+    return FillPlan(model, fitted.completers, profile, apart, calibration.vanished, fitted.sizes)
 
 
 def reuse(blocks: Partitions[Rows], all_kinds: HoleKinds, model: ItemModel, settings: Settings) -> FillPlan:
-    """What is learned of members depends on what a gap hides, so it is learned again for these rows' gaps."""
-    profile = _survey(blocks, all_kinds, model.vocabulary, settings)
-    table, is_member = model.compression.table, model.vocabulary.is_member
-    keys = derive(np.arange(model.known.size, dtype=np.uint64), 0)
-    known = Rows(model.known, Itemsets.of([[]] * model.known.size), keys)
-    kinds = all_kinds.without([], too_seldom_known(known, all_kinds, is_member))
-    rehearsed = rehearsal(known, profile.gaps, kinds, is_member)
-    if model.networks and settings.impute.method == "weighted":
-        if profile.gaps.population and known.size:
-            networks = Teacher(model.vocabulary, all_kinds, kinds, profile, rehearsed).networks(known, table, settings)
-        else:
-            networks = [
-                each.for_kinds(len(kinds.is_cell)) for each in _stored_networks(model, settings.impute.imputations)
-            ]
-        return FillPlan(
-            model, _choosers(networks, kinds, profile, settings, "draw"), profile, {}, rehearsed.vanished, []
-        )
-    if settings.impute.needs_weighted:
+    """Return the plan for filling new rows from a stored model.
+
+    Rows outside the gaps are filled by the model as it is. Each `GapGroup` gets completers of its own, so a row's
+    result does not depend on other rows. There are two exceptions: the choice `balanced`, and a table with more
+    than `MOST_GAP_GROUPS` groups, whose rows in gaps share completers that are fitted to the table's mix of gaps.
+    """
+    if settings.impute.needs_weighted and not model.networks:
         raise InputError(
             "--choice, --imputations and --probabilities need a model that impute fitted by --method weighted."
         )
-    completer = Completer(table, np.zeros(table.n_items), kinds, settings.impute.method == "sc", _LAST_STREAM)
-    return FillPlan(model, [calibrated(completer, rehearsed)], profile, {}, rehearsed.vanished, [])
+    profile, is_member = _profile(blocks, all_kinds, model.vocabulary, settings), model.vocabulary.is_member
+    keys = derive(np.arange(model.known.size, dtype=np.uint64), 0)
+    known = Rows(model.known, Itemsets.of([[]] * model.known.size), keys)
+    kinds = all_kinds.without([], too_seldom_known(known, all_kinds, is_member))
+    problem = Problem(model.vocabulary, all_kinds, kinds, profile, ampute(known, profile.gaps, kinds, is_member))
+    completers = _reused(model, known, problem, settings)
+    return FillPlan(model, completers, profile, {}, problem.calibration.vanished, [])
 
 
 def model_of(vocabulary: Vocabulary, all_kinds: HoleKinds, compression: Compression, profile: HoleProfile) -> ItemModel:
+    """Return a model without networks. If there are set columns, it keeps the known rows outside the gaps."""
     known = profile.known(all_kinds)
     worth_keeping = ~all_kinds.with_unknown_members(known) & vocabulary.is_member.any()
     return ItemModel(vocabulary, compression, known.observed.take(worth_keeping), [])
 
 
-def _survey(blocks: Partitions[Rows], all_kinds: HoleKinds, vocabulary: Vocabulary, settings: Settings) -> HoleProfile:
+def _profile(blocks: Partitions[Rows], all_kinds: HoleKinds, vocabulary: Vocabulary, settings: Settings) -> HoleProfile:
     sample_rows = settings.impute.sample_rows if settings.impute.method == "weighted" else SAMPLE_ROWS
-    with stage("profile", "Surveying the holes"):
+    with stage("profile", "Counting the holes"):
         return HoleProfile.gather(blocks, all_kinds, vocabulary.size, sample_rows)
 
 
-def _choosers(
-    networks: list[Network], kinds: HoleKinds, profile: HoleProfile, settings: Settings, usual_choice: str
-) -> list[Filler]:
-    choice = settings.impute.choice or ("draw" if len(networks) > 1 else usual_choice)
-    n_shards = -(-profile.n_rows // settings.impute.shard_rows)
-    return [Chooser(network, kinds, choice, stream, n_shards) for stream, network in enumerate(networks, _LAST_STREAM)]
+def _reused(model: ItemModel, known: Rows, problem: Problem, settings: Settings) -> list[Filler]:
+    """Return the completers of a new table, one for each imputation."""
+    kinds, groups, table = problem.kinds, problem.profile.groups, model.compression.table
+    has_gaps, count = problem.profile.has_holes(kinds, ~kinds.is_cell), settings.impute.imputations
+    uses_networks = bool(model.networks) and settings.impute.method == "weighted"
+
+    def fitted(own: Problem) -> list[Filler]:
+        if not uses_networks:
+            return [new_completer(table, own, settings, FINAL_STREAM)]
+        networks = train_networks(known, table, own, settings)
+        return choosers(networks, own._replace(profile=problem.profile), settings, "draw")  # with the table's shards
+
+    no_gap = _group_problem(GapGroup((), True), known, problem)
+    if not uses_networks:
+        stored = fitted(no_gap._replace(kinds=kinds))
+    else:
+        is_short = has_gaps and count > len(model.networks)
+        networks = train_networks(known, table, no_gap, settings) if is_short else _stored_networks(model, count)
+        networks = [each.for_kinds(len(model.vocabulary.columns)).for_kinds(len(kinds.is_cell)) for each in networks]
+        stored = choosers(networks, problem, settings, "draw")
+    if not has_gaps:
+        return stored
+
+    shared, groups = (fitted(problem), frozenset()) if len(groups) > MOST_GAP_GROUPS else (stored, groups)
+    by_group = [fitted(_group_problem(group, known, problem)) for group in groups]
+    return [
+        GroupedFiller(kinds, own.choice, own.stream, own.n_shards, own, rest, dict(zip(groups, each, strict=True)))
+        for own, rest, *each in zip(stored, shared, *by_group, strict=True)
+    ]
+
+
+def _group_problem(group: GapGroup, known: Rows, problem: Problem) -> Problem:
+    """Return a problem that stands for one group in any table: the known rows, with the group's gap cut into them."""
+    vocabulary = problem.vocabulary
+    kinds = group_kinds(group, problem.kinds, len(vocabulary.columns))
+    profile = HoleProfile.of(known._replace(holes=random_masks(kinds, known.size)), kinds, vocabulary.size, SAMPLE_ROWS)
+    calibration = ampute(known, profile.gaps, kinds, vocabulary.is_member, group.shows_member)
+    return Problem(vocabulary, kinds, kinds, profile, calibration)
 
 
 def _stored_networks(model: ItemModel, count: int) -> list[Network]:
+    """Return `count` of the model's networks, or for a single imputation the average of all."""
     if count > len(model.networks):
         raise InputError(
             f"The model was fitted for {len(model.networks)} imputation(s). Fit it with --imputations {count}."
         )
-    return model.networks[:count] if count > 1 else [Network.joined(model.networks)]
+    return model.networks[:count] if count > 1 else [Network.averaged(model.networks)]

@@ -1,12 +1,12 @@
 """Closed itemsets of partitioned rows: choosing the support, and mining by groups of suffix items."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from krimp_spark.errors import InputError
-from krimp_spark.itemsets.closed import Share, TooManyItemsets, closed_sets, closed_sets_within
+from krimp_spark.itemsets.closed import Branches, TooManyItemsets, closed_sets, closed_sets_within
 from krimp_spark.itemsets.rows import Rows, RowSummary
 from krimp_spark.itemsets.sets import Itemsets
 from krimp_spark.partitions.interface import Partitions
@@ -20,10 +20,10 @@ class Candidates(NamedTuple):
     min_support: int  # in rows of the whole input
 
 
-def mine_on_driver(digest: RowSummary, settings: KrimpSettings, least_support: int = 1) -> Candidates:
+def mine_on_driver(summary: RowSummary, settings: KrimpSettings, least_support: int = 1) -> Candidates:
     """Mine on the driver, at the explicit support or else the lowest that the candidate budget allows."""
-    transactions = digest.transactions()
-    n_seen, n_rows = max(int(transactions.counts.sum()), 1), max(digest.n_rows, 1)
+    transactions = summary.transactions()
+    n_seen, n_rows = max(int(transactions.counts.sum()), 1), max(summary.n_rows, 1)
 
     def scaled_down(support: int) -> int:
         return -(-support * n_seen // n_rows)
@@ -71,15 +71,15 @@ def mine_partitions(
         wanted = Itemsets.from_pairs(each.items, frequent.owners[each.owners], groups)
         return ((group, frequent.take(wanted.at(group))) for group in range(groups))
 
-    def mine_group(keyed: tuple[int, Itemsets]) -> Itemsets:
-        group, transactions = keyed
+    def mine_group(keyed: tuple[int, Iterable[Itemsets]]) -> Itemsets:
+        group, transactions = keyed[0], Itemsets.concat(list(keyed[1])).distinct()
         parts = (group - np.arange(n_items)) % groups
         own = np.flatnonzero((parts < n_parts) & (supports >= min_support)).tolist()
         try:
-            shares = [Share(item, int(parts[item]), int(n_parts[item])) for item in own]
-            return closed_sets(transactions, min_support, settings.candidate_limit, shares, threads=1)
+            only = [Branches(item, int(parts[item]), int(n_parts[item])) for item in own]
+            return closed_sets(transactions, min_support, settings.candidate_limit, only, threads=1)
         except TooManyItemsets:  # the driver's sample understated them
             would_do = closed_sets_within(transactions, settings.candidate_budget, min_support)[1]
             raise too_many(min_support, settings, would_do) from None
 
-    return blocks.shuffle(by_group, lambda pieces: [Itemsets.concat(list(pieces)).distinct()], groups).map(mine_group)
+    return blocks.flat_map(by_group).shuffle(groups).map(mine_group)

@@ -7,13 +7,12 @@ from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
-from joblib import cpu_count
 
 from krimp_spark.itemsets.fpgrowth import closed_with_suffix
 from krimp_spark.itemsets.sets import Itemsets
 from krimp_spark.kernels.arrays import Ints
+from krimp_spark.partitions.threads import N_THREADS
 
-DRIVER_THREADS: int = cpu_count()  # unlike os's, it heeds a container's quota
 HEAVY_SUFFIX, _PARTS = 250_000, 16  # a suffix with more closed sets than this is split
 
 
@@ -21,7 +20,7 @@ class TooManyItemsets(Exception):
     """A support gives more closed sets than the limit allows."""
 
 
-class Share(NamedTuple):
+class Branches(NamedTuple):
     """One of the parts into which the closed sets that end in a suffix are dealt."""
 
     suffix: int
@@ -30,28 +29,28 @@ class Share(NamedTuple):
 
 
 def closed_sets(
-    rows: Itemsets, min_support: int, limit: int, shares: Iterable[Share] | None = None, threads: int = DRIVER_THREADS
+    rows: Itemsets, min_support: int, limit: int, only: Iterable[Branches] | None = None, threads: int = N_THREADS
 ) -> Itemsets:
-    """The non-empty closed sets, counted by support, or some `shares` of them. Threads do not change their order."""
+    """The non-empty closed sets, counted by support, or some `only` of them. Threads do not change their order."""
     miner, room = _Miner(rows, min_support, limit), limit
 
-    def mined(share: Share, most: int) -> Itemsets | None:
+    def mined(branches: Branches, most: int) -> Itemsets | None:
         nonlocal room
-        found = miner.one_share(share, min(most, room)) if room >= 0 else Itemsets.of([])
+        found = miner.one_part(branches, min(most, room)) if room >= 0 else Itemsets.of([])
         if found.size > most and most < limit:
             return None
         room -= found.size
         return found
 
     with ThreadPoolExecutor(threads) as pool:
-        if shares is None:
-            whole = [Share(suffix) for suffix in miner.frequent_suffixes()]
+        if only is None:
+            whole = [Branches(suffix) for suffix in miner.frequent_suffixes()]
             light = list(pool.map(mined, whole, repeat(HEAVY_SUFFIX)))
-            heavy = (share.suffix for share, found in zip(whole, light, strict=True) if found is None)
-            shares = [Share(suffix, part, _PARTS) for suffix in heavy for part in range(_PARTS)]
+            heavy = (branches.suffix for branches, found in zip(whole, light, strict=True) if found is None)
+            only = [Branches(suffix, part, _PARTS) for suffix in heavy for part in range(_PARTS)]
         else:
             light = []
-        parts = [found for found in (*light, *pool.map(mined, shares, repeat(limit))) if found is not None]
+        parts = [found for found in (*light, *pool.map(mined, only, repeat(limit))) if found is not None]
     if room < 0 or sum(part.size for part in parts) > limit:
         raise TooManyItemsets
     return Itemsets.concat(parts)
@@ -91,8 +90,8 @@ class _Miner:
         """At the support of the moment."""
         return (suffix for suffix, support in enumerate(self.supports.tolist()) if support >= self.min_support)
 
-    def one_share(self, share: Share, limit: int) -> Itemsets:
-        suffix, part, n_parts = share
+    def one_part(self, branches: Branches, limit: int) -> Itemsets:
+        suffix, part, n_parts = branches
         if suffix >= len(self.supports):
             return Itemsets.of([])
         found = closed_with_suffix(
@@ -101,15 +100,15 @@ class _Miner:
         return found.take(np.arange(1, found.size)) if part else found
 
     def one_suffix(self, suffix: int) -> Itemsets:
-        return self.one_share(Share(suffix), self.limit)
+        return self.one_part(Branches(suffix), self.limit)
 
     def each_suffix(self) -> Iterator[tuple[int, Itemsets]]:
         """Mine suffixes in order, only a few ahead of the caller, who may raise the support."""
         running: deque[tuple[int, Future[Itemsets]]] = deque()
-        with ThreadPoolExecutor(DRIVER_THREADS) as pool:
+        with ThreadPoolExecutor(N_THREADS) as pool:
             for suffix in self.frequent_suffixes():
                 running.append((suffix, pool.submit(self.one_suffix, suffix)))
-                if len(running) > DRIVER_THREADS:
+                if len(running) > N_THREADS:
                     oldest, mining = running.popleft()
                     yield oldest, mining.result()
             for oldest, mining in running:

@@ -30,7 +30,7 @@ class Forest(NamedTuple):
     bases: Ints  # [depth]: first node, end node, item, and the closed set that the item extends
 
 
-class Workspace(NamedTuple):
+class _Buffers(NamedTuple):
     shared: Words  # the items in all rows of the current base
     growable: Words  # its frequent earlier items that are not shared
     kept: Words  # those, and its later items
@@ -50,7 +50,7 @@ def closed_with_suffix(
     """
     labels, local_suffix, forest = _project(rows, holders, suffix, min_support)
     words = forest.masks.shape[1]
-    space = Workspace(
+    buffers = _Buffers(
         np.empty(words, np.uint64),
         np.empty(words, np.uint64),
         np.empty(words, np.uint64),
@@ -66,16 +66,16 @@ def closed_with_suffix(
         depth -= 1
         first, top = forest.bases[depth, 0], forest.bases[depth, 1]
         item, parent = forest.bases[depth, 2], forest.bases[depth, 3]
-        support = _intersect(forest, space, first, top)
-        if _shares_later_item(space, item):
+        support = _intersect(forest, buffers, first, top)
+        if _shares_later_item(buffers, item):
             continue
         if size == len(found.counts) or found.starts[size] + len(labels) > len(found.items):
             found = _resized(found, size, 2 * size + 64, 2 * (found.starts[size] + len(labels)))
-        _emit(found, size, parent, space.shared, labels, support)
-        most_nodes = _find_growable(forest, space, first, top, item, min_support)
+        _emit(found, size, parent, buffers.shared, labels, support)
+        most_nodes = _find_growable(forest, buffers, first, top, item, min_support)
         if top + most_nodes > len(forest.counts):
             forest = _enlarged(forest, top, depth, 2 * (top + most_nodes))
-        depth = _grow_tree(forest, space, first, top, item, size, depth)
+        depth = _grow_tree(forest, buffers, first, top, item, size, depth)
         if size == 0:
             n_branches, depth = depth, 0
             for branch in range(part, n_branches, n_parts):
@@ -113,13 +113,13 @@ def _project(rows: Itemsets, holders: Ints, suffix: int, min_support: int) -> tu
 
 
 @step
-def _intersect(forest: Forest, space: Workspace, first: int, end: int) -> int:
+def _intersect(forest: Forest, buffers: _Buffers, first: int, end: int) -> int:
     """Find the items that a whole base shares, and return its support."""
-    for word in range(len(space.shared)):
+    for word in range(len(buffers.shared)):
         shared = ALL
         for node in range(first, end):
             shared &= forest.masks[node, word]
-        space.shared[word] = shared
+        buffers.shared[word] = shared
     support = 0
     for node in range(first, end):
         support += forest.counts[node]
@@ -127,10 +127,10 @@ def _intersect(forest: Forest, space: Workspace, first: int, end: int) -> int:
 
 
 @step
-def _shares_later_item(space: Workspace, item: int) -> bool:
+def _shares_later_item(buffers: _Buffers, item: int) -> bool:
     later = NONE
-    for word in range(item >> 6, len(space.shared)):
-        later |= space.shared[word] & ~below(item + 1, word)
+    for word in range(item >> 6, len(buffers.shared)):
+        later |= buffers.shared[word] & ~below(item + 1, word)
     return later != NONE
 
 
@@ -156,92 +156,92 @@ def _emit(found: Itemsets, index: int, parent: int, shared: Words, labels: Ints,
 
 
 @step
-def _find_growable(forest: Forest, space: Workspace, first: int, end: int, item: int, min_support: int) -> int:
+def _find_growable(forest: Forest, buffers: _Buffers, first: int, end: int, item: int, min_support: int) -> int:
     """Find the items that can extend a base, and return a bound on the nodes of its tree."""
     most_nodes = 0
-    for word in range(len(space.shared)):
-        earlier, seen, growable = below(item, word) & ~space.shared[word], NONE, NONE
+    for word in range(len(buffers.shared)):
+        earlier, seen, growable = below(item, word) & ~buffers.shared[word], NONE, NONE
         for node in range(first, end if earlier else first):
             bits, count = forest.masks[node, word] & earlier, forest.counts[node]
             seen |= bits
             while bits:
-                space.supports[lowest(bits, word)] += count
+                buffers.supports[lowest(bits, word)] += count
                 bits &= bits - ONE
                 most_nodes += 1
         while seen:
             candidate = lowest(seen, word)
             seen &= seen - ONE
-            growable |= bit(candidate) if space.supports[candidate] >= min_support else NONE
-            space.supports[candidate] = 0
-        space.growable[word] = growable
-        space.kept[word] = growable | ~below(item + 1, word)
+            growable |= bit(candidate) if buffers.supports[candidate] >= min_support else NONE
+            buffers.supports[candidate] = 0
+        buffers.growable[word] = growable
+        buffers.kept[word] = growable | ~below(item + 1, word)
     return most_nodes
 
 
 @step
-def _grow_tree(forest: Forest, space: Workspace, first: int, end: int, item: int, closed_set: int, depth: int) -> int:
+def _grow_tree(forest: Forest, buffers: _Buffers, first: int, end: int, item: int, closed_set: int, depth: int) -> int:
     """Build a base's conditional tree from the leaves up, and stack each item's nodes as a new base."""
     for node in range(first, end):
-        _wait_for_parent(forest, space, node, item)
+        _wait_for_parent(forest, buffers, node, item)
     top = end
     for word in range(item >> 6, -1, -1):
-        bits = space.growable[word]
+        bits = buffers.growable[word]
         while bits:
             child = highest(bits, word)
             bits ^= bit(child)
-            born, top = top, _merge_paths(forest, space, child, top)
-            _push(forest, depth, born, top, child, closed_set)
+            first_new, top = top, _merge_paths(forest, buffers, child, top)
+            _push(forest, depth, first_new, top, child, closed_set)
             depth += 1
-            for node in range(born, top):
-                _wait_for_parent(forest, space, node, child)
+            for node in range(first_new, top):
+                _wait_for_parent(forest, buffers, node, child)
     return depth
 
 
 @step
-def _wait_for_parent(forest: Forest, space: Workspace, node: int, item: int) -> None:
+def _wait_for_parent(forest: Forest, buffers: _Buffers, node: int, item: int) -> None:
     for word in range(item >> 6, -1, -1):
-        path = forest.masks[node, word] & space.growable[word] & below(item, word)
+        path = forest.masks[node, word] & buffers.growable[word] & below(item, word)
         if path:
             parent_item = highest(path, word)
-            forest.links[node], space.waiting[parent_item] = space.waiting[parent_item], node
-            space.n_waiting[parent_item] += 1
+            forest.links[node], buffers.waiting[parent_item] = buffers.waiting[parent_item], node
+            buffers.n_waiting[parent_item] += 1
             return
 
 
 @step
-def _merge_paths(forest: Forest, space: Workspace, item: int, top: int) -> int:
+def _merge_paths(forest: Forest, buffers: _Buffers, item: int, top: int) -> int:
     """Make one node for each distinct path among the nodes that wait for `item`. Returns the new top."""
-    slot_bits = highest(np.uint64(space.n_waiting[item]), 0) + 2
+    slot_bits = highest(np.uint64(buffers.n_waiting[item]), 0) + 2
     forest.slots[: 1 << slot_bits] = _END
-    source = space.waiting[item]
-    space.waiting[item], space.n_waiting[item] = _END, 0
+    source = buffers.waiting[item]
+    buffers.waiting[item], buffers.n_waiting[item] = _END, 0
     while source != _END:
-        digest = NONE
+        hashed = NONE
         for word in range((item >> 6) + 1):
-            path = forest.masks[source, word] & space.growable[word] & below(item, word)
-            digest = (digest ^ (digest >> np.uint64(32)) ^ path) * np.uint64(0x9E3779B97F4A7C15)
-        slot = np.int64(digest >> np.uint64(64 - slot_bits))
-        while forest.slots[slot] != _END and not _same_path(forest, space, source, forest.slots[slot], item):
+            path = forest.masks[source, word] & buffers.growable[word] & below(item, word)
+            hashed = (hashed ^ (hashed >> np.uint64(32)) ^ path) * np.uint64(0x9E3779B97F4A7C15)
+        slot = np.int64(hashed >> np.uint64(64 - slot_bits))
+        while forest.slots[slot] != _END and not _same_path(forest, buffers, source, forest.slots[slot], item):
             slot = (slot + 1) & ((1 << slot_bits) - 1)
         node = forest.slots[slot]
         if node == _END:
             forest.slots[slot], forest.counts[top] = top, forest.counts[source]
-            for word in range(len(space.kept)):
-                forest.masks[top, word] = forest.masks[source, word] & space.kept[word]
+            for word in range(len(buffers.kept)):
+                forest.masks[top, word] = forest.masks[source, word] & buffers.kept[word]
             top += 1
         else:
             forest.counts[node] += forest.counts[source]
-            for word in range(item >> 6, len(space.kept)):
+            for word in range(item >> 6, len(buffers.kept)):
                 forest.masks[node, word] &= forest.masks[source, word]
         source = forest.links[source]
     return top
 
 
 @step
-def _same_path(forest: Forest, space: Workspace, one: int, other: int, item: int) -> bool:
+def _same_path(forest: Forest, buffers: _Buffers, one: int, other: int, item: int) -> bool:
     different = NONE
     for word in range((item >> 6) + 1):
-        different |= (forest.masks[one, word] ^ forest.masks[other, word]) & space.growable[word] & below(item, word)
+        different |= (forest.masks[one, word] ^ forest.masks[other, word]) & buffers.growable[word] & below(item, word)
     return different == NONE
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from krimp_spark.itemsets.sets import Itemsets
 from krimp_spark.kernels.arrays import Flags, Ints, Words
+from krimp_spark.kernels.randomness import lowest_keys
 from krimp_spark.partitions.interface import Partitions
 
 ITEMS_PER_ROW = 50  # a budget of rows also caps their items, at this many a row on average
@@ -63,7 +64,7 @@ class Sample(NamedTuple):
 
     @classmethod
     def of(cls, rows: Rows, budget: int) -> "Sample":
-        lowest = np.argsort(rows.keys)[:budget]
+        lowest = lowest_keys(rows.keys, budget)
         lengths = (rows.observed.lengths + rows.holes.lengths)[lowest]
         items_before = np.cumsum(lengths) - lengths
         return cls(rows.take(lowest[items_before < ITEMS_PER_ROW * budget]), rows.size, budget)

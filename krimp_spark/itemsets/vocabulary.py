@@ -42,13 +42,6 @@ class Vocabulary:
         item_columns = np.array([position for _, position, _ in items], np.int64)
         return cls(tuple(counts), item_columns, pa.array([value for *_, value in items], pa.string()), tuple(ordered))
 
-    def with_ordered(self, labels: Mapping[str, list[str]]) -> "Vocabulary":
-        """With further columns, whose items follow all the others."""
-        positions = np.repeat(len(self.columns) + np.arange(len(labels)), list(map(len, labels.values())))
-        values = pa.concat_arrays([self.values, *(pa.array(own, pa.string()) for own in labels.values())])
-        columns = (*self.columns, *(Column(name, False) for name in labels))
-        return Vocabulary(columns, np.append(self.item_columns, positions), values, (*self.ordered, *labels))
-
     @property
     def size(self) -> int:
         return len(self.values)
@@ -123,11 +116,8 @@ class Encoder:
         owners, changed = fills.owners, np.zeros((len(batch), len(self.vocabulary.columns)), bool)
         for position, column in enumerate(self.vocabulary.columns):
             here = self.vocabulary.item_columns[fills.items] == position
-            cells, rows, values = (
-                batch[column.name],
-                owners[here],
-                self.vocabulary.values.take(fills.items[here]),
-            )
+            cells = batch[column.name]
+            rows, values = owners[here], self.vocabulary.values.take(fills.items[here])
             is_filled = np.bincount(rows, minlength=len(cells)) > 0
             if column.is_set:
                 is_null = cells.is_null().to_numpy(zero_copy_only=False)

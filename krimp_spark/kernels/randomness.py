@@ -35,7 +35,15 @@ def derive(keys: Words, counter: int) -> Words:
 
 def row_keys(batch: pa.RecordBatch, seed: int) -> Words:
     """A stream for each row of a batch whose last column is the id. It is alike for 7 and "7"."""
-    return derive(text_hashes(batch.columns[-1].cast(pa.large_string())), seed)
+    ids = batch.columns[-1]
+    is_bytes = pa.types.is_binary(ids.type) or pa.types.is_fixed_size_binary(ids.type)
+    return derive(text_hashes(ids.cast(pa.large_binary() if is_bytes else pa.large_string())), seed)
+
+
+def lowest_keys(keys: Words, count: int) -> Ints:
+    """Return the positions of the `count` lowest keys, in key order. Equal keys come in no particular order."""
+    lowest = np.argpartition(keys, count)[:count] if count < len(keys) else np.arange(len(keys))
+    return lowest[np.argsort(keys[lowest])]
 
 
 def text_hashes(texts: pa.Array) -> Words:

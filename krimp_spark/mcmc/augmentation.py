@@ -79,7 +79,7 @@ class Augmentation:
 
     def i_step(self, parameters: Parameters, random: np.random.Generator) -> Floats:
         """The cross-products of the completed rows, distributed exactly as if each row had been completed."""
-        rows, places, freedom = self._with_spare_rows
+        rows, places, freedom = self._with_wishart_rows
         noise = random.standard_normal(rows.values.shape)
         spare = noise[len(self.rows.values) :]
         spare *= np.arange(self.width) > places[:, None]  # Bartlett's factor of a Wishart matrix
@@ -117,7 +117,7 @@ class Augmentation:
         return Parameters(parameters.coefficients[:, places], parameters.covariance[places[:, None], places])
 
     @cached_property
-    def _with_spare_rows(self) -> tuple[_Rows, Ints, Floats]:
+    def _with_wishart_rows(self) -> tuple[_Rows, Ints, Floats]:
         """Condensing rotates all but a few of a pattern's rows to zero, but their holes still get noise.
 
         Its cross-products are Wishart, which one spare row of zeros for each column can carry.

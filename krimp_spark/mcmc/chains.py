@@ -1,4 +1,4 @@
-"""Running chains until they agree: on the driver from all rows condensed, or on shards whose draws are averaged."""
+"""Running chains until they agree: on the driver from all rows statistics_of, or on shards whose draws are averaged."""
 
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -70,17 +70,17 @@ class Posterior(NamedTuple):
     traces: Mapping[str, Floats]  # [chain, draw] of those quantities that agree least; not stored
 
 
-class Plan(NamedTuple):
+class ChainRunner(NamedTuple):
     probes: Probes
     layout: Layout
     structure: Structure
     n_kept: int
     seed: int
 
-    def condensed(self, batch: pa.RecordBatch) -> SufficientStatistics:
+    def statistics_of(self, batch: pa.RecordBatch) -> SufficientStatistics:
         """In the order of their keys, so that the draws do not depend on how the rows arrived."""
         in_order = batch.take(np.argsort(row_keys(batch, self.seed)))
-        return self.structure.condensed(np.hstack(self.layout.encode(in_order)))
+        return self.structure.statistics_of(np.hstack(self.layout.encode(in_order)))
 
     def shared(self, data: SufficientStatistics) -> Callable[[int], Round]:
         chains = self._chains(data, 1.0, [self.seed])
@@ -95,7 +95,7 @@ class Plan(NamedTuple):
             def on_shard(shard: tuple[int, pa.RecordBatch]) -> Round | None:
                 if shard[0] >= n_run:
                     return None
-                data = self.condensed(shard[1])
+                data = self.statistics_of(shard[1])
                 return self._round(self._chains(data, 1 / n_shards, [self.seed, shard[0]]), spacing, threads=1)
 
             total = blocks.map(on_shard).reduce(lambda one, other: one.plus(other) if one and other else one or other)
@@ -156,6 +156,5 @@ def converged(
 
 def _title(quantity: int, fields: list[Field]) -> str:
     probe, column = divmod(quantity, len(fields))
-    return (
-        f"{fields[column]}: {f'the prediction for hole {probe + 1}' if probe < _PROBES else 'the variance of hole 1'}"
-    )
+    subject = f"the prediction for hole {probe + 1}" if probe < _PROBES else "the variance of hole 1"
+    return f"{fields[column]}: {subject}"

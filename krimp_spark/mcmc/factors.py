@@ -90,14 +90,14 @@ def _shift_together(
     """Move all columns' weights by one draw. One at a time, they would hold each other back."""
     scaled = products[:, :-1] / noise[:, None, None]
     precision = scaled[:, :, :-1].sum(axis=0) + np.eye(len(centres))
-    pull = scaled[:, :, -1].sum(axis=0) - np.einsum("cij,cj->i", scaled[:, :, :-1], weights) - centres
-    weights += np.linalg.solve(precision, pull + np.linalg.cholesky(precision) @ random.standard_normal(len(centres)))
+    shift = scaled[:, :, -1].sum(axis=0) - np.einsum("cij,cj->i", scaled[:, :, :-1], weights) - centres
+    weights += np.linalg.solve(precision, shift + np.linalg.cholesky(precision) @ random.standard_normal(len(centres)))
 
 
 def _draw_prior(weights: Floats, precisions: Floats, random: np.random.Generator) -> tuple[Floats, Floats]:
     """The mean and the precision, across columns, of each kind of weight."""
-    certainty = 1 + len(weights) * precisions
-    centres = random.normal(precisions * weights.sum(axis=0) / certainty, certainty**-0.5)
+    centre_precisions = 1 + len(weights) * precisions
+    centres = random.normal(precisions * weights.sum(axis=0) / centre_precisions, centre_precisions**-0.5)
     squares = _SPREAD_COLUMNS * _WEIGHT_SPREAD**2 + np.sum((weights - centres) ** 2, axis=0)
     return centres, random.chisquare(_SPREAD_COLUMNS + len(weights), len(centres)) / squares
 
@@ -116,7 +116,7 @@ def _draw_factors(
         for predictor in range(n_predictors):
             means[kind] += cells.designs[kind, predictor] * weights[column, rank + predictor]
 
-    precision, factors, trust = np.empty((rank, rank)), np.empty(rank), 1 / noise
+    precision, factors, inverse_noise = np.empty((rank, rank)), np.empty(rank), 1 / noise
     products[:, :rank] = 0
     for row in range(len(normals)):
         first, end = cells.starts[row], cells.starts[row + 1]
@@ -124,13 +124,13 @@ def _draw_factors(
             shift = 0.0
             for cell in range(first, end):
                 column = cells.columns[cell]
-                shift += weights[column, one] * trust[column] * (cells.values[cell] - means[cells.kinds[cell]])
+                shift += weights[column, one] * inverse_noise[column] * (cells.values[cell] - means[cells.kinds[cell]])
             factors[one] = shift
             for other in range(one + 1):
                 total = 1.0 * (one == other)
                 for cell in range(first, end):
                     column = cells.columns[cell]
-                    total += weights[column, one] * trust[column] * weights[column, other]
+                    total += weights[column, one] * inverse_noise[column] * weights[column, other]
                 precision[one, other] = total
         _draw_normal(precision, factors, normals, row)
         for one in range(rank):

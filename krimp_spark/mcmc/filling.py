@@ -44,8 +44,8 @@ class Filling:
         for column, (scale, rows) in enumerate(zip(model.layout.scales, self.rows_lacking, strict=True)):
             if donors := model.donors.get(column):
                 predicted = predictions(model.posterior.mean, self.design[rows], scores[rows], [column])[:, 0]
-                chances = uniforms(keys[rows], column)
-                drawn[rows, column] = donors.pick(predicted, chances, weights.exponential(size=len(donors.values)))
+                levels = uniforms(keys[rows], column)
+                drawn[rows, column] = donors.pick(predicted, levels, weights.exponential(size=len(donors.values)))
                 scores[rows, column] = scale.to_model(drawn[rows, column])
             else:
                 drawn[rows, column] = scale.to_values(scores[rows, column])
@@ -85,6 +85,6 @@ class Filling:
 
 def _possible_predictions(centres: Floats, spreads: Floats, noise: float) -> tuple[Floats, Ints]:
     """Where a hole's prediction may lie, as the row's other holes are unknown too. Like holes share a case."""
-    unsettled, grid = np.sqrt(np.maximum(spreads**2 - noise**2, 0)), noise / 50
-    distinct, cases = np.unique(np.rint(centres / grid) + 1j * np.rint(unsettled / grid), return_inverse=True)
+    prediction_spreads, grid = np.sqrt(np.maximum(spreads**2 - noise**2, 0)), noise / 50
+    distinct, cases = np.unique(np.rint(centres / grid) + 1j * np.rint(prediction_spreads / grid), return_inverse=True)
     return grid * (distinct.real[:, None] + distinct.imag[:, None] * ndtri(_LATTICE[:, 0])), cases

@@ -4,15 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from krimp_spark.kernels.arrays import Floats, Ints
+from krimp_spark.kernels.arrays import Floats
 from krimp_spark.mcmc.scales import Scale, to_model
 from krimp_spark.tables.numbers import Field, read_numbers
+from krimp_spark.tables.rules import places_among
 
-Levels = dict[
-    str, list[str | None]
-]  # by categorical column, its most frequent value, and then those that have an indicator
+# For each categorical column: its most frequent value, which is the reference, and then those with an indicator.
+Levels = dict[str, list[str | None]]
 
 
 class Layout(NamedTuple):
@@ -38,11 +37,3 @@ def design_of(batch: pa.RecordBatch, levels: Levels) -> Floats:
     for name, values in levels.items():
         blocks.append(places_among(batch[name], values)[:, None] == np.arange(1, len(values)))
     return np.hstack(blocks)
-
-
-def places_among(cells: pa.Array, values: list[str | None]) -> Ints:
-    """-1 for a value that is not among them. Programs write booleans in all cases."""
-    texts = cells.cast(pa.string())
-    if set(values) <= {"true", "false", None}:
-        texts = pc.utf8_lower(texts)
-    return pc.index_in(texts, pa.array(values, pa.string())).fill_null(-1).to_numpy()

@@ -10,22 +10,23 @@ from threadpoolctl import threadpool_limits
 from krimp_spark.errors import InputError
 from krimp_spark.kernels.arrays import Floats
 from krimp_spark.kernels.randomness import row_keys
-from krimp_spark.mcmc.chains import Plan, Posterior, Probes, converged
+from krimp_spark.mcmc.chains import ChainRunner, Posterior, Probes, converged
 from krimp_spark.mcmc.donors import Donors
 from krimp_spark.mcmc.layout import Layout
 from krimp_spark.mcmc.normal import Parameters, Patterns, completed
 from krimp_spark.mcmc.roles import Roles, assign_roles
 from krimp_spark.mcmc.statistics import SufficientStatistics
-from krimp_spark.partitions.interface import LocalPartitions, Partitions
+from krimp_spark.partitions.interface import Partitions
 from krimp_spark.partitions.progress import stage
 from krimp_spark.partitions.shards import sharded
+from krimp_spark.partitions.threads import in_memory
 from krimp_spark.settings.schema import Settings
 from krimp_spark.tables.numbers import read_numbers
 from krimp_spark.tables.profile import Profile
 
 SAMPLE_ROWS = 20_000  # for choosing columns, transforms and donors
 LEAST_KEPT_DRAWS = 20  # so that a saved model can give more imputations than were first asked for
-SHARED_ROWS, SHARED_CELLS = 100_000, 5_000_000  # the driver's budget, once the rows are condensed
+SHARED_ROWS, SHARED_CELLS = 100_000, 5_000_000  # the driver's budget, once the rows are statistics_of
 _SHARD_ROWS, _MOST_SHARD_ROWS, _LEAST_SHARDS = 50_000, 200_000, 4
 _EVIDENCE_PER_TERM = 25  # in a shard; with less, the average of the shards' posteriors is biased
 
@@ -44,27 +45,26 @@ def fit(batches: Partitions[pa.RecordBatch], profile: Profile, settings: Setting
         roles = assign_roles(profile, settings)
     layout, seed = roles.layout, settings.seed
     n_kept = max(settings.mcmc.imputations, LEAST_KEPT_DRAWS)
-    plan = Plan(Probes.of(*layout.encode(profile.sample)), layout, roles.structure, n_kept, seed)
+    runner = ChainRunner(Probes.of(*layout.encode(profile.sample)), layout, roles.structure, n_kept, seed)
     until_converged = partial(converged, fields=layout.fields, n_kept=n_kept, max_steps=settings.mcmc.max_steps)
 
-    source = LocalPartitions([profile.sample]) if profile.is_whole else batches
+    source = in_memory([profile.sample]) if profile.is_whole else batches
     with stage("condense", "Condensing the rows"):
-        data = None if settings.mcmc.chains == "per-shard" else _condensed(source, plan, profile)
+        data = None if settings.mcmc.chains == "per-shard" else _statistics(source, runner, profile)
     if data is None and settings.mcmc.chains == "shared":
         raise InputError("The rows have too many patterns of holes for shared chains. Use --chains per-shard.")
     n_shards = 0 if data else _count_shards(profile, roles)
     with stage("chains", "Running the chains"):
         if data:
-            posterior = until_converged(plan.shared(data))
+            posterior = until_converged(runner.shared(data))
         else:
             with sharded(source, partial(row_keys, seed=seed), n_shards).cached() as shards:
                 # Shards mix alike, so a few can show how long all must run.
                 is_many = n_shards > 3 * _LEAST_SHARDS
-                steps = until_converged(plan.per_shard(shards, n_shards, _LEAST_SHARDS)).steps if is_many else 0
-                posterior = until_converged(plan.per_shard(shards, n_shards, n_shards), least_steps=steps)
-    return NormalModel(
-        layout, posterior, _donors(layout, posterior.mean, profile.sample, seed), roles.structure.rank, n_shards
-    ), roles
+                steps = until_converged(runner.per_shard(shards, n_shards, _LEAST_SHARDS)).steps if is_many else 0
+                posterior = until_converged(runner.per_shard(shards, n_shards, n_shards), least_steps=steps)
+    donors = _donors(layout, posterior.mean, profile.sample, seed)
+    return NormalModel(layout, posterior, donors, roles.structure.rank, n_shards), roles
 
 
 def predictions(parameters: Parameters, design: Floats, values: Floats, columns: list[int]) -> Floats:
@@ -74,12 +74,14 @@ def predictions(parameters: Parameters, design: Floats, values: Floats, columns:
     return values[:, columns] - errors @ precision[:, columns] / precision.diagonal()[columns]
 
 
-def _condensed(batches: Partitions[pa.RecordBatch], plan: Plan, profile: Profile) -> SufficientStatistics | None:
+def _statistics(
+    batches: Partitions[pa.RecordBatch], runner: ChainRunner, profile: Profile
+) -> SufficientStatistics | None:
     """None if they overrun the budget."""
-    layout = plan.layout
+    layout = runner.layout
     budget = max(SAMPLE_ROWS, min(SHARED_ROWS, SHARED_CELLS // (layout.n_predictors + len(layout.fields))))
-    if plan.structure.rank:
-        return plan.condensed(pa.concat_batches(batches.collect())) if profile.n_rows <= budget else None
+    if runner.structure.rank:
+        return runner.statistics_of(pa.concat_batches(batches.collect())) if profile.n_rows <= budget else None
 
     def within_budget(data: SufficientStatistics) -> SufficientStatistics | None:
         return data if data.size <= budget else None
@@ -87,9 +89,8 @@ def _condensed(batches: Partitions[pa.RecordBatch], plan: Plan, profile: Profile
     def merge(one: SufficientStatistics | None, other: SufficientStatistics | None) -> SufficientStatistics | None:
         return one and other and within_budget(one.merge(other))
 
-    return batches.map(lambda batch: within_budget(SufficientStatistics.of(np.hstack(layout.encode(batch))))).reduce(
-        merge
-    )
+    parts = batches.map(lambda batch: within_budget(SufficientStatistics.of(np.hstack(layout.encode(batch)))))
+    return parts.reduce(merge)
 
 
 def _count_shards(profile: Profile, roles: Roles) -> int:

@@ -159,11 +159,8 @@ def _variances(patterns: Patterns, covariance: Floats, precision: Floats) -> Flo
 def _scatter(
     patterns: Patterns, counts: Floats, signs: Floats, covariance: Floats, precision: Floats, whole: float
 ) -> tuple[Floats, float]:
-    fit, scatter, log_determinants = (
-        _new_regression(len(covariance)),
-        np.zeros((len(covariance), *covariance.shape)),
-        0.0,
-    )
+    fit = _new_regression(len(covariance))
+    scatter, log_determinants = np.zeros((len(covariance), *covariance.shape)), 0.0
     for pattern, lacks in enumerate(patterns.missing):
         n_missing, n_observed, solved = _regress(fit, lacks, covariance, precision)
         log_determinants += counts[pattern] * (solved + whole * (n_missing <= n_observed))

@@ -12,32 +12,66 @@ from krimp_spark.mcmc.layout import Layout, Levels, design_of
 from krimp_spark.mcmc.scales import Scale, to_model, with_joint_powers
 from krimp_spark.mcmc.structure import Structure
 from krimp_spark.settings.schema import Settings
+from krimp_spark.tables.columns import require_columns
 from krimp_spark.tables.numbers import Field, by_column, entries, is_number, is_number_map, read_numbers
-from krimp_spark.tables.profile import Extent, Profile
+from krimp_spark.tables.profile import LARGEST, Profile
+from krimp_spark.tables.roles import DERIVED_FROM_PAGES, IMPUTED, Omission, Remark, is_plain_scalar, is_sessions
+from krimp_spark.tables.table import Table
 
 MAX_FIELDS = 500
 FULL_COVARIANCE_FIELDS = 100
 LEAST_VALUES, LEAST_OF_A_LEVEL = 3, 5
-LARGEST = 1e150  # squares must not overflow
 _MOST_DISTINCT, _FEW_KEYS = 50, 3
 _INDICATORS, _LOW_RANK_INDICATORS = 100, 20
 _NUMBER_LIKE = r"^\s*[-+]?[$€£]?(\d+([., ]\d{3})*([.,]\d*)?|\.\d+)([eE][-+]?\d+)?\s?%?\s*$"
 _PLAIN_NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
+_CATEGORY = Remark("Left null, because impute fills categories, and mcmc numbers", is_routine=True, leaves_nulls=True)
+
+Remarks = dict[Remark, list[str]]  # each with the columns that it is about
 
 
 class Roles(NamedTuple):
     layout: Layout
     structure: Structure
-    notes: dict[str, list[str]]  # what was done, and to which columns
+    remarks: Remarks
+
+
+def candidate_columns(table: Table, settings: Settings) -> tuple[list[str], Remarks]:
+    """Return the columns whose type allows them to be numbers or predictors, and why the others are left out."""
+    named, names, remarks = settings.mcmc.columns, [], Remarks()
+    require_columns(named, table.columns, "--columns")
+    require_columns(settings.mcmc.bounds, table.columns, "mcmc.bounds")
+    for name, kind in zip(table.columns, table.schema.types, strict=True):
+        if name in (table.id_column, IMPUTED):
+            why = Omission.ID
+        elif name in settings.table.ignore:
+            why = Omission.IGNORED
+        elif is_sessions(table.columns) and name in DERIVED_FROM_PAGES and name not in ("dwell", *named):
+            why = Omission.DERIVED
+        elif (
+            is_plain_scalar(kind)
+            or is_number_map(kind)
+            or (pa.types.is_date(kind) and name in settings.table.categorical)
+        ):
+            names.append(name)
+            continue
+        else:
+            why = Omission.OTHER_TYPE
+        if name in named:
+            raise InputError(f"--columns names '{name}', which cannot be modelled ({why.value}).")
+        if why is not Omission.ID:
+            remarks.setdefault(why.remark, []).append(name)
+    return names, remarks
 
 
 def assign_roles(profile: Profile, settings: Settings) -> Roles:
-    notes: dict[str, list[str]] = {}
-    fields, categorical = _sort_columns(profile, settings, notes)
+    """Decide from the profile which columns are filled and which only predict, and choose scales and a covariance."""
+    remarks: Remarks = {}
+    fields, categorical = _sort_columns(profile, settings, remarks)
     is_full = _have_full_covariance(fields, ~np.isnan(read_numbers(profile.sample, fields)), settings.mcmc.covariance)
     fields, n_full = [fields[at] for at in np.argsort(~is_full, kind="stable")], int(is_full.sum())
     room = min(_INDICATORS if is_full.all() else _LOW_RANK_INDICATORS, len(profile.keys) // 5)
-    levels = _levels(profile.sample, categorical, room, notes)
+    levels = _levels(profile.sample, categorical, room, remarks)
 
     design, numbers = design_of(profile.sample, levels), read_numbers(profile.sample, fields)
     scales = _scales(profile, fields, settings)
@@ -47,11 +81,11 @@ def assign_roles(profile: Profile, settings: Settings) -> Roles:
         scale if column in settings.mcmc.bounds else scale.tamed(profile.extents[column])
         for (column, _), scale in zip(fields, scales, strict=True)
     ]
-    return Roles(Layout(fields, scales, levels), Structure.of(design, to_model(scales, numbers), n_full), notes)
+    return Roles(Layout(fields, scales, levels), Structure.of(design, to_model(scales, numbers), n_full), remarks)
 
 
 def _have_full_covariance(fields: list[Field], observed: Flags, wanted: str) -> Flags:
-    """All but sparse maps do, unless they are too many for the time or for the rows."""
+    """Return which fields get a full covariance: all but sparse maps, unless they are too many for the rows."""
     if wanted != "auto":
         return np.full(len(fields), wanted == "full")
     is_full = np.ones(len(fields), bool)
@@ -80,36 +114,36 @@ def check_numbers(profile: Profile, name: str) -> None:
         )
 
 
-def _sort_columns(profile: Profile, settings: Settings, notes: dict[str, list[str]]) -> tuple[list[Field], list[str]]:
+def _sort_columns(profile: Profile, settings: Settings, remarks: Remarks) -> tuple[list[Field], list[str]]:
     named, fields, categorical = settings.mcmc.columns, [], []
     for name, extent in profile.extents.items():
-        cells, why = profile.sample[name], ""
+        cells, why = profile.sample[name], None
         is_numeric = (is_number(cells.type) or is_number_map(cells.type)) and name not in settings.table.categorical
         if name in named or (not named and name not in settings.table.categorical and _seems_numeric(cells)):
             check_numbers(profile, name)
             is_numeric = True
         if not extent.n_observed:
-            why = "Left null, because there is no observed value to learn from"
-        elif is_numeric and name not in named and is_too_long(extent):
-            why = "Not modelled (too long for measurements)"
+            why = Remark("Left null, because there is no observed value to learn from", leaves_nulls=True)
+        elif is_numeric and name not in named and extent.is_too_long:
+            why = Remark("Not modelled (too long for measurements)")
         elif is_numeric and named and name not in named and not (profile.is_complete(name) and extent.size < LARGEST):
-            why = "Not modelled (not among --columns, and not complete)"
+            why = Remark("Not modelled (not among --columns, and not complete)")
         elif is_numeric and (found := fields_of(cells, name, settings.mcmc.max_keys)):
             fields += found
             if found[0].key is not None and len(found) < len(entries(cells)[1].unique()):
-                why = f"Only the {len(found)} keys that are observed most often are filled"
+                why = Remark(f"Only the {len(found)} keys that are observed most often are filled")
         elif is_numeric:
-            why = "Left null, because too few values are observed"
+            why = Remark("Left null, because too few values are observed", leaves_nulls=True)
         elif pa.types.is_nested(cells.type) or len(cells.drop_null().unique()) > _MOST_DISTINCT:
-            why = f"Not modelled (no numbers, nor at most {_MOST_DISTINCT} categories)"
+            why = Remark(f"Not modelled (no numbers, nor at most {_MOST_DISTINCT} categories)")
         else:
             categorical.append(name)
-            why = "" if profile.is_complete(name) else "Left null, because impute fills categories, and mcmc numbers"
+            why = None if profile.is_complete(name) else _CATEGORY
         if why:
-            notes.setdefault(why, []).append(name)
+            remarks.setdefault(why, []).append(name)
 
     if not fields:
-        reasons = " ".join(f"{why}: {', '.join(names[:5])}." for why, names in notes.items())
+        reasons = " ".join(f"{why.text}: {', '.join(names[:5])}." for why, names in remarks.items())
         raise TooLittleData(f"The table has no numeric column with values to learn from. {reasons}".strip())
     if len(fields) > MAX_FIELDS:
         raise InputError(
@@ -119,13 +153,8 @@ def _sort_columns(profile: Profile, settings: Settings, notes: dict[str, list[st
     return fields, categorical
 
 
-def is_too_long(extent: Extent) -> bool:
-    """Whole numbers that a double cannot hold are ids or nanoseconds."""
-    return extent.whole and 2**53 < extent.size <= LARGEST
-
-
 def _seems_numeric(cells: pa.Array) -> bool:
-    """Text does if most of it reads as numbers. Digits alone, throughout, are taken for codes."""
+    """Whether a column is meant to hold numbers. Text is if most of it reads as numbers, but digits alone are codes."""
     if not pa.types.is_string(cells.type):
         return is_number(cells.type) or is_number_map(cells.type)
     texts = cells.drop_null()
@@ -142,7 +171,7 @@ def fields_of(cells: pa.Array, name: str, max_keys: int) -> list[Field]:
     return [Field(name, key) for minus_count, key in ranked[:max_keys] if -minus_count >= LEAST_VALUES]
 
 
-def _levels(sample: pa.RecordBatch, names: list[str], room: int, notes: dict[str, list[str]]) -> Levels:
+def _levels(sample: pa.RecordBatch, names: list[str], room: int, remarks: Remarks) -> Levels:
     """Each column's most frequent value, and then as many of the others as have room. Null is one of them."""
     levels, others = {}, []
     for name in names:
@@ -157,7 +186,7 @@ def _levels(sample: pa.RecordBatch, names: list[str], room: int, notes: dict[str
         else:
             left_out.add(name)
     if left_out:
-        notes["The rarest categories count as the most frequent one"] = sorted(left_out)
+        remarks[Remark("The rarest categories count as the most frequent one")] = sorted(left_out)
     return {name: values for name, values in levels.items() if len(values) > 1}
 
 

@@ -45,8 +45,8 @@ class Scale(NamedTuple):
         return options[POWERS.index(1)]
 
     def with_power(self, power: float, values: Floats) -> "Scale":
-        bent = self._replace(power=power, centre=0, spread=1).to_model(values)
-        return self._replace(power=power, centre=bent.mean(), spread=bent.std() if np.ptp(bent) else np.inf)
+        scores = self._replace(power=power, centre=0, spread=1).to_model(values)
+        return self._replace(power=power, centre=scores.mean(), spread=scores.std() if np.ptp(scores) else np.inf)
 
     def tamed(self, extent: Extent) -> "Scale":
         """Undoing a logarithm or a root turns a slightly long tail into absurd values, so they get a limit."""
@@ -79,8 +79,8 @@ class Scale(NamedTuple):
 
     def log_slope(self, values: Floats) -> float:
         """The log of the Jacobian of `to_model`, which makes likelihoods on different scales comparable."""
-        bend = (self.power - 1) * np.log1p(np.abs(values) / self.unit) - (self.power != 1) * np.log(self.unit)
-        return float(np.sum(bend - np.log(self.spread)))
+        logs = (self.power - 1) * np.log1p(np.abs(values) / self.unit) - (self.power != 1) * np.log(self.unit)
+        return float(np.sum(logs - np.log(self.spread)))
 
 
 def to_model(scales: list[Scale], numbers: Floats) -> Floats:
@@ -114,7 +114,7 @@ def with_joint_powers(scales: list[Scale], design: Floats, numbers: Floats) -> l
         return [changed.get(at, scale) for at, scale in enumerate(scales)]
 
     @cache
-    def merit(powers: tuple[float, ...]) -> float:
+    def penalised_likelihood(powers: tuple[float, ...]) -> float:
         tried = scales_with(powers)
         rows = SufficientStatistics.of(np.hstack([design, to_model(tried, numbers)]))
         # Donors get a margin right on any scale, so their columns are judged by their relations alone.
@@ -123,10 +123,10 @@ def with_joint_powers(scales: list[Scale], design: Floats, numbers: Floats) -> l
 
     # Correlated columns hold each other in place, so they move together first.
     marginal = [POWERS.index(scales[at].power) for at in free]
-    lowered = [tuple(POWERS[max(rung - down, 0)] for rung in marginal) for down in range(3)]
-    best = max([*lowered, *((power,) * len(free) for power in POWERS)], key=merit)
+    lowered = [tuple(POWERS[max(at - down, 0)] for at in marginal) for down in range(3)]
+    best = max([*lowered, *((power,) * len(free) for power in POWERS)], key=penalised_likelihood)
     for place in range(min(len(free), _SEARCH_COLUMNS)):
-        best = max(((*best[:place], power, *best[place + 1 :]) for power in POWERS), key=merit)
+        best = max(((*best[:place], power, *best[place + 1 :]) for power in POWERS), key=penalised_likelihood)
     return scales_with(best)
 
 

@@ -38,7 +38,7 @@ class Structure(NamedTuple):
             evidence = min(evidence, observed[:, n_full:].sum(axis=0).min() / (1 + rank))
         return cls(design.shape[1], n_full, terms, rank, evidence)
 
-    def condensed(self, rows: Floats) -> SufficientStatistics:
+    def statistics_of(self, rows: Floats) -> SufficientStatistics:
         """Factors need the rows themselves, and give each its own noise, so the draws depend on their order."""
         return SufficientStatistics(rows, np.ones(len(rows)), len(rows)) if self.rank else SufficientStatistics.of(rows)
 

@@ -1,77 +1,93 @@
-"""All that the algorithms know of distributed data: map over its blocks, and merge the results."""
+"""What the pipelines know of distributed data: blocks to map over, shuffle and merge.
+
+A block is any picklable value, such as an Arrow batch. `threads.py` and `spark.py` implement this interface.
+"""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
-from functools import reduce
-from typing import Generic, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial, reduce
+from typing import Any, Generic, TypeVar
 
 Block = TypeVar("Block")
 Result = TypeVar("Result")
+Split = TypeVar("Split")
 
 
 class Partitions(ABC, Generic[Block]):
-    """Blocks of data, wherever they live. Whatever a function refers to is sent along with it.
+    """A lazy collection of blocks. Whatever a function refers to is sent to the workers along with it.
 
     Blocks come in any size and order, so a merge must be associative and commutative.
     """
 
+    @property
     @abstractmethod
+    def n_cores(self) -> int:
+        """How many blocks can be worked on at once. No result may depend on it."""
+
+    @abstractmethod
+    def stream(self, function: Callable[[Iterable[Block]], Iterable[Result]]) -> "Partitions[Result]":
+        """Lazily pass each worker's blocks through a function, which may join, split or drop them."""
+
     def map(self, function: Callable[[Block], Result]) -> "Partitions[Result]":
-        """Apply a function to each block, lazily."""
+        """Lazily apply a function to each block."""
+        return self.stream(partial(map, function))
+
+    def flat_map(self, function: Callable[[Block], Iterable[Result]]) -> "Partitions[Result]":
+        """Lazily replace each block by those that a function gives for it."""
+        return self.stream(lambda blocks: (result for block in blocks for result in function(block)))
+
+    @abstractmethod
+    def shuffle(self: "Partitions[tuple[int, Result]]", n_groups: int) -> "Partitions[tuple[int, Iterable[Result]]]":
+        """Group (key, piece) pairs whose keys run from 0 to `n_groups` - 1.
+
+        Each new block is a key and an iterator over its pieces, which the next step must consume before it goes on.
+        """
 
     @abstractmethod
     def partial_results(self, merge: Callable[[Block, Block], Block]) -> list[Block]:
-        """All blocks, merged into a few and brought here."""
+        """Compute all blocks, merge them into a few, and bring those to the driver."""
 
     def reduce(self, merge: Callable[[Block, Block], Block], if_none: Block | None = None) -> Block:
-        """Merge all blocks into one, and bring it here."""
+        """Merge all blocks into one on the driver. Without blocks, the result is `if_none`."""
         results = self.partial_results(merge)
         return reduce(merge, results) if results or if_none is None else if_none
 
-    @abstractmethod
-    def shuffle(
-        self,
-        split: Callable[[Block], Iterable[tuple[int, Result]]],
-        merge: Callable[[Iterable[Result]], Iterable[Result]],
-        groups: int,
-    ) -> "Partitions[tuple[int, Result]]":
-        """Split blocks into pieces keyed 0 to `groups` - 1, and merge the pieces of each key into one or a few."""
-
-    @abstractmethod
-    def cached(self) -> AbstractContextManager["Partitions[Block]"]:
-        """Keep the blocks at hand, for several passes."""
-
     def collect(self) -> list[Block]:
-        """All blocks, in any order. Only for those that are known to fit here."""
+        """Bring all blocks to the driver, in any order. They must be known to fit there."""
         return self.map(lambda block: [block]).reduce(list.__iadd__, [])
 
+    @abstractmethod
+    def cache(self, *others: Any) -> "Partitions[Block]":
+        """Keep these blocks, and those of other partitions of the same engine, for several passes."""
 
-@dataclass(frozen=True)
-class LocalPartitions(Partitions[Block]):
-    """Partitions as a plain list, for work without a JVM."""
-
-    blocks: list[Block]
-
-    def map(self, function: Callable[[Block], Result]) -> "LocalPartitions[Result]":
-        return LocalPartitions([function(block) for block in self.blocks])
-
-    def partial_results(self, merge: Callable[[Block, Block], Block]) -> list[Block]:
-        return self.blocks
-
-    def shuffle(
-        self,
-        split: Callable[[Block], Iterable[tuple[int, Result]]],
-        merge: Callable[[Iterable[Result]], Iterable[Result]],
-        groups: int,
-    ) -> "LocalPartitions[tuple[int, Result]]":
-        pieces: list[list[Result]] = [[] for _ in range(groups)]
-        for block in self.blocks:
-            for key, piece in split(block):
-                pieces[key].append(piece)
-        return LocalPartitions([(key, merged) for key, own in enumerate(pieces) if own for merged in merge(own)])
+    @abstractmethod
+    def release(self) -> None:
+        """Free what `cache` has kept."""
 
     @contextmanager
-    def cached(self) -> Iterator["LocalPartitions[Block]"]:
-        yield self
+    def cached(self) -> Iterator["Partitions[Block]"]:
+        """Keep the blocks for the length of a `with` statement."""
+        kept = self.cache()
+        try:
+            yield kept
+        finally:
+            kept.release()
+
+
+class Engine(ABC):
+    """What turns splits, such as byte ranges of files, into partitions: this process's threads, or Spark."""
+
+    spark: Any = None  # the SparkSession, if there is one
+
+    @abstractmethod
+    def read(
+        self, splits: Sequence[Split], read: Callable[[Split], Iterable[Block]], sizes: Sequence[int]
+    ) -> Partitions[Block]:
+        """Lazily read each split on some worker. `sizes` gives their bytes, by which the work is spread."""
+
+
+def merged(blocks: Iterable[Block], merge: Callable[[Block, Block], Block]) -> list[Block]:
+    """Merge blocks as they come. The list has their one result, or is empty if there were none."""
+    remaining = iter(blocks)
+    return [reduce(merge, remaining, first) for first in remaining]

@@ -1,8 +1,7 @@
-"""Dealing rows out to shards by their keys, in time that grows hardly faster than their number."""
+"""Shuffling rows into shards by their keys. Where a row goes depends on its key alone, so a retry changes nothing."""
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from operator import itemgetter
 
 import numpy as np
 import pyarrow as pa
@@ -12,31 +11,31 @@ from krimp_spark.kernels.dictionaries import compacted_columns
 from krimp_spark.partitions.interface import Partitions
 
 Keys = Callable[[pa.RecordBatch], Words]
-
-FAN_OUT = 256  # the most pieces that a batch is cut into: each costs as much as some hundreds of rows do
-_WORTH_DEALING = 8_000_000  # bytes
+FAN_OUT = 256  # the most pieces that a batch is cut into, since a piece costs as much as some hundreds of rows
+_LEAST_BATCH_BYTES = 8_000_000
 
 
 def sharded(
     batches: Partitions[pa.RecordBatch], keys_of: Keys, n_shards: int
 ) -> Partitions[tuple[int, pa.RecordBatch]]:
-    """Each shard that has rows, and those rows in any order. A row's shard is its key modulo `n_shards`.
+    """Give each shard that has rows, with those rows in any order. A row's shard is its key modulo `n_shards`.
 
-    Where shards are many, rows first go to spans of them, and then to ever narrower spans.
+    With more than `FAN_OUT` shards, rows first go to ranges of shards, and then to ever narrower ranges.
     """
-    span = n_shards
-    while (span := -(-span // FAN_OUT)) > 1:
-        spans = batches.shuffle(partial(_dealt, keys_of, n_shards, span), enlarged, -(-n_shards // span))
-        batches = spans.map(itemgetter(1))
-    return batches.shuffle(partial(_dealt, keys_of, n_shards, 1), lambda pieces: [_joined(pieces)], n_shards)
+    width = n_shards
+    while (width := -(-width // FAN_OUT)) > 1:
+        ranges = batches.flat_map(partial(_pieces, keys_of, n_shards, width)).shuffle(-(-n_shards // width))
+        batches = ranges.flat_map(lambda group: coalesced(group[1]))
+    shards = batches.flat_map(partial(_pieces, keys_of, n_shards, 1)).shuffle(n_shards)
+    return shards.map(lambda group: (group[0], _joined(group[1])))
 
 
-def enlarged(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """Small batches, joined until they are worth dealing."""
+def coalesced(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Join small batches until each has some megabytes, so that cutting them does not give tiny pieces."""
     waiting, n_bytes = [], 0
     for batch in filter(len, batches):
         waiting.append(batch)
-        if (n_bytes := n_bytes + batch.nbytes) >= _WORTH_DEALING:
+        if (n_bytes := n_bytes + batch.nbytes) >= _LEAST_BATCH_BYTES:
             yield _joined(waiting)
             waiting, n_bytes = [], 0
     if waiting:
@@ -48,9 +47,10 @@ def _joined(batches: Iterable[pa.RecordBatch]) -> pa.RecordBatch:
     return rows
 
 
-def _dealt(keys_of: Keys, n_shards: int, span: int, batch: pa.RecordBatch) -> Iterator[tuple[int, pa.RecordBatch]]:
-    spans = keys_of(batch) % np.uint64(n_shards) // np.uint64(span)
-    order = np.argsort(spans.astype(np.min_scalar_type(n_shards)), kind="stable")  # a radix sort, on narrow numbers
-    present, firsts = np.unique(spans[order], return_index=True)
+def _pieces(keys_of: Keys, n_shards: int, width: int, batch: pa.RecordBatch) -> Iterator[tuple[int, pa.RecordBatch]]:
+    """Cut a batch into one piece for each range of `width` shards."""
+    ranges = keys_of(batch) % np.uint64(n_shards) // np.uint64(width)
+    order = np.argsort(ranges.astype(np.min_scalar_type(n_shards)), kind="stable")  # a radix sort, on narrow numbers
+    present, firsts = np.unique(ranges[order], return_index=True)
     for number, rows in zip(present.tolist(), np.split(order, firsts[1:]), strict=False):
         yield number, compacted_columns(batch.take(rows))

@@ -19,7 +19,7 @@ class Chart(BaseModel):
 class Section(BaseModel):
     title: str
     paragraphs: list[str] = []
-    exhibits: list[Chart] = []
+    charts: list[Chart] = []
 
 
 def bars(title: str, labels: Iterable[str], series: Mapping[str, Iterable[float]], style: str = ",.0f") -> Chart:

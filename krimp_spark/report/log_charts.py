@@ -15,17 +15,17 @@ _SERIES = {"sessions": "all", "in_gaps": "in a declared gap", "without_agent": "
 _WHEN = "%Y-%m-%d %H:%M"
 
 
-def fates(figures: Mapping[str, Any]) -> Section:
-    by_fate = {"kept as page views": figures["kept"], "rejected": figures["rejected"]}
-    by_fate |= {f"filtered: {reason}": count for reason, count in figures["filtered_by_reason"].items()}
+def lines_by_status(figures: Mapping[str, Any]) -> Section:
+    by_status = {"kept as page views": figures["kept"], "rejected": figures["rejected"]}
+    by_status |= {f"filtered: {reason}": count for reason, count in figures["filtered_by_reason"].items()}
     about = ["rejects/ gives the file, the line and the reason of each rejected one."] if figures["rejected"] else []
-    return Section(title="Where the lines went", paragraphs=about, exhibits=[counts("Lines", by_fate)])
+    return Section(title="Where the lines went", paragraphs=about, charts=[counts("Lines", by_status)])
 
 
 def losses(found: SessionCounts, declared: Sequence[Gap], outages: Sequence[Gap]) -> Section:
     hours = found.by_hour["sessions"]
     first, n_hours = min(hours, default=0), max(hours, default=0) - min(hours, default=0) + 1
-    width, exhibits = -(-n_hours // _MOST_POINTS), []
+    width, charts = -(-n_hours // _MOST_POINTS), []
     if n_hours > 1:
         starts = range(first, first + n_hours, width)
         series = {
@@ -34,7 +34,7 @@ def losses(found: SessionCounts, declared: Sequence[Gap], outages: Sequence[Gap]
             if (own := found.by_hour[kind])
         }
         labels = (f"{datetime.fromtimestamp(3600 * hour, UTC):{_WHEN}}" for hour in starts)
-        exhibits.append(
+        charts.append(
             lines(f"Sessions that start in {'each hour' if width == 1 else f'{width} hours'} (UTC)", labels, series)
         )
     rows = [
@@ -46,6 +46,6 @@ def losses(found: SessionCounts, declared: Sequence[Gap], outages: Sequence[Gap]
         for gaps, how in ((declared, "declared"), (outages, "found, and not filled"))
         for gap in gaps
     ]
-    exhibits += [table("Gaps", ["Pages", "From (UTC)", "Until", "Status"], rows)] if rows else []
+    charts += [table("Gaps", ["Pages", "From (UTC)", "Until", "Status"], rows)] if rows else []
     about = [] if rows else ["No gap was declared, and no section of the site was seen to fall silent."]
-    return Section(title="What was missing, and when", paragraphs=about, exhibits=exhibits)
+    return Section(title="What was missing, and when", paragraphs=about, charts=charts)

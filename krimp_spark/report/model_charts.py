@@ -34,31 +34,31 @@ def patterns(code_table: CodeTable, vocabulary: Vocabulary, bins: Mapping[str, B
         [" · ".join(map(in_words, own.at(at).tolist())), f"{own.counts[at]:,}"]
         for at in np.argsort(-own.counts * own.lengths, kind="stable")[:_MOST_PATTERNS]
     )
-    exhibits = [table("The patterns that cover most", ["Pattern", "Rows that use it"], rows)] if own.size else []
+    charts = [table("The patterns that cover most", ["Pattern", "Rows that use it"], rows)] if own.size else []
     if len(sizes) > 1:
         iterations = (f"iteration {number}" for number in range(len(sizes)))
-        exhibits.append(lines("KM's size in bits", iterations, {"size": sizes}, from_zero=False))
+        charts.append(lines("KM's size in bits", iterations, {"size": sizes}, from_zero=False))
     about = "A pattern's values occur together so often that naming them at once describes the table in fewer bits."
-    return Section(title="What goes together", paragraphs=[about] if exhibits else [], exhibits=exhibits)
+    return Section(title="What goes together", paragraphs=[about] if charts else [], charts=charts)
 
 
 def item_distributions(vocabulary: Vocabulary, bins: Mapping[str, Bins], before: Floats, after: Floats) -> Section:
-    """Of the columns that gained most. The counts are by item."""
-    gains, exhibits = np.bincount(vocabulary.item_columns, after - before), []
+    """Chart the columns that gained most. `before` and `after` count the rows that hold each item."""
+    gains, charts = np.bincount(vocabulary.item_columns, after - before), []
     for position in [at for at in np.argsort(-gains, kind="stable")[:_MOST_COLUMNS].tolist() if gains[at] > 0]:
         (name, is_set), items = vocabulary.columns[position], vocabulary.items_of(position)
         if name in bins:
             items = items[np.argsort(vocabulary.values_of(position).to_pylist())]
             firsts = np.unique(np.linspace(0, len(items), _MOST_BARS, endpoint=False).astype(int))
             labels = _ranges(bins[name].tops[np.append(firsts[1:], len(items)) - 1])
-            exhibits.append(
+            charts.append(
                 before_and_after(name, labels, *(np.add.reduceat(n[items], firsts).tolist() for n in (before, after)))
             )
         elif is_set:
             items = items[(after > before)[items]]
             items = items[np.argsort((before - after)[items], kind="stable")[:_MOST_BARS]]
             series = {"as given": before[items], "once filled": after[items]}
-            exhibits.append(
+            charts.append(
                 bars(
                     f"{name}: rows that hold the members restored most",
                     vocabulary.values.take(items).to_pylist(),
@@ -69,15 +69,15 @@ def item_distributions(vocabulary: Vocabulary, bins: Mapping[str, Bins], before:
             firsts = np.arange(min(len(items), _MOST_BARS))
             labels = vocabulary.values.take(items[firsts]).to_pylist()
             labels[-1] = labels[-1] if len(items) == len(firsts) else "(all others)"
-            exhibits.append(
+            charts.append(
                 before_and_after(name, labels, *(np.add.reduceat(n[items], firsts).tolist() for n in (before, after)))
             )
-    return Section(title="Values before and after", paragraphs=[_COMPARISON] if exhibits else [], exhibits=exhibits)
+    return Section(title="Values before and after", paragraphs=[_COMPARISON] if charts else [], charts=charts)
 
 
 def number_distributions(model: NormalModel, sample: pa.RecordBatch, seed: int) -> Section:
-    """Of the best observed among the fields with holes, in the first imputation."""
-    fields, exhibits = model.layout.fields, []
+    """Chart the best observed among the fields with holes, as given and in the first imputation."""
+    fields, charts = model.layout.fields, []
     sample = next(in_pieces(sample, len(fields)))
     given, drawn = read_numbers(sample, fields), Filling(model, sample, seed).draw(0)
     n_holes = np.isnan(given).sum(axis=0)
@@ -88,13 +88,13 @@ def number_distributions(model: NormalModel, sample: pa.RecordBatch, seed: int) 
             np.bincount(np.searchsorted(tops[:-1], values), minlength=len(tops)).tolist()
             for values in (given[~is_hole, at], np.where(is_hole, drawn[:, at], given[:, at]))
         )
-        exhibits.append(before_and_after(str(fields[at]), _ranges(tops), *counts))
+        charts.append(before_and_after(str(fields[at]), _ranges(tops), *counts))
     about = f"From {len(sample):,} rows, in one imputation. {_COMPARISON}"
-    return Section(title="Numbers before and after", paragraphs=[about] if exhibits else [], exhibits=exhibits)
+    return Section(title="Numbers before and after", paragraphs=[about] if charts else [], charts=charts)
 
 
 def traces(model: NormalModel) -> Section:
-    def exhibits() -> Iterator[Chart]:
+    def charts() -> Iterator[Chart]:
         for title, chains in model.posterior.traces.items():
             steps = (f"step {model.posterior.steps * (at + 1) // chains.shape[1]:,}" for at in range(chains.shape[1]))
             yield lines(title, steps, {f"chain {at}": own for at, own in enumerate(chains, 1)}, ".3g", from_zero=False)
@@ -103,12 +103,12 @@ def traces(model: NormalModel) -> Section:
     return Section(
         title="Whether the chains agree",
         paragraphs=[about] if model.posterior.traces else [],
-        exhibits=list(exhibits()),
+        charts=list(charts()),
     )
 
 
 def _ranges(tops: Floats) -> list[str]:
-    """The outer ones have no outer limit."""
+    """Label the bins that have these upper edges. The outer ones have no outer limit."""
     cuts = [f"{top:.4g}" if abs(top) < 1e4 else f"{top:,.0f}" for top in tops[:-1]]
     inner = [f"over {low}, up to {high}" for low, high in pairwise(cuts)]
     return [f"up to {cuts[0]}", *inner, f"over {cuts[-1]}"] if cuts else ["any number"]

@@ -21,7 +21,7 @@ class Plot(NamedTuple):
 
 
 def page(command: str, findings: Sequence[str], cautions: Sequence[str], sections: Sequence[Section]) -> str:
-    shown = [section for section in sections if section.paragraphs or section.exhibits]
+    shown = [section for section in sections if section.paragraphs or section.charts]
     return _template().render(
         command=command, findings=findings, cautions=cautions, sections=shown, version=__version__
     )
@@ -34,13 +34,13 @@ def _template() -> Template:
     return environment.from_string(files("krimp_spark.report").joinpath("page.html").read_text(encoding="utf-8"))
 
 
-def _largest(exhibit: Chart) -> float:
-    return max((value for values in exhibit.series.values() for value in values), default=0) or 1
+def _largest(chart: Chart) -> float:
+    return max((value for values in chart.series.values() for value in values), default=0) or 1
 
 
-def _plot(exhibit: Chart) -> Plot:
-    values = np.array(list(exhibit.series.values()))
-    low, high = 0.0 if exhibit.from_zero else float(values.min()), float(values.max())
+def _plot(chart: Chart) -> Plot:
+    values = np.array(list(chart.series.values()))
+    low, high = 0.0 if chart.from_zero else float(values.min()), float(values.max())
     across, down = np.linspace(0, 100, values.shape[1]), 100 * (high - values) / (high - low or 1)
     points = (" ".join(f"{x:.2f},{y:.1f}" for x, y in zip(across, own, strict=True)) for own in down)
-    return Plot(dict(zip(exhibit.series, points, strict=True)), high, low)
+    return Plot(dict(zip(chart.series, points, strict=True)), high, low)

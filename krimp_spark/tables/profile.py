@@ -1,4 +1,4 @@
-"""One look at all rows: how far each column reaches, and a bounded sample."""
+"""A table's profile, from one pass over its rows: the range of each column, and a bounded random sample."""
 
 from typing import NamedTuple
 
@@ -6,13 +6,15 @@ import numpy as np
 import pyarrow as pa
 
 from krimp_spark.kernels.arrays import Words
-from krimp_spark.kernels.randomness import row_keys
+from krimp_spark.kernels.randomness import lowest_keys, row_keys
 from krimp_spark.partitions.interface import Partitions
 from krimp_spark.tables.numbers import as_floats, entries, is_number, is_number_map
 
+LARGEST = 1e150  # squares must not overflow
+
 
 class Extent(NamedTuple):
-    """A column's observed values. All but their count is for numbers only."""
+    """How many values a column has and, if they are numbers, their range and whether all are whole."""
 
     n_observed: int
     low: float = np.inf
@@ -32,7 +34,13 @@ class Extent(NamedTuple):
 
     @property
     def size(self) -> float:
+        """The largest absolute value."""
         return max(-self.low, self.high)
+
+    @property
+    def is_too_long(self) -> bool:
+        """Whether these are whole numbers that a double cannot hold, which are ids or nanoseconds."""
+        return self.whole and 2**53 < self.size <= LARGEST
 
     def merge(self, other: "Extent") -> "Extent":
         low, high = min(self.low, other.low), max(self.high, other.high)
@@ -47,10 +55,10 @@ class Profile(NamedTuple):
 
     @classmethod
     def gather(cls, batches: Partitions[pa.RecordBatch], seed: int, sample_rows: int) -> "Profile":
-        """The last column of a batch is the row's id."""
+        """Profile batches whose last column is the row's id. The sample depends on the ids and the seed alone."""
 
         def lowest(batch: pa.RecordBatch, keys: Words) -> tuple[pa.RecordBatch, Words]:
-            chosen = np.argsort(keys)[:sample_rows]
+            chosen = lowest_keys(keys, sample_rows)
             return batch.take(chosen), keys[chosen]
 
         def of(batch: pa.RecordBatch) -> Profile:

@@ -6,9 +6,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from krimp_spark.itemsets.vocabulary import Vocabulary
 from krimp_spark.kernels.arrays import Flags, Floats, Words
 from krimp_spark.kernels.randomness import uniforms
 from krimp_spark.tables.bins import Bins
+from krimp_spark.tables.columns import with_columns
 from krimp_spark.tables.numbers import Field, as_floats, with_numbers
 from krimp_spark.tables.rules import Condition, may_apply
 from krimp_spark.tables.trends import Trend
@@ -26,11 +28,19 @@ class Pool(NamedTuple):
 
 
 class Recoding(NamedTuple):
+    """How numbers are put in bins and rare categories in a pool, each by column name."""
+
     bins: dict[str, Bins]
     pools: dict[str, Pool]
     trends: list[Trend]
 
+    def values_of(self, vocabulary: Vocabulary, position: int) -> pa.Array:
+        """Return the texts that a categorical or set column may be filled with, rare ones included."""
+        pool = self.pools.get(vocabulary.columns[position].name)
+        return pa.array(pool.kept + pool.donors) if pool else vocabulary.values_of(position)
+
     def coded(self, batch: pa.RecordBatch, rules: dict[str, Condition]) -> pa.RecordBatch:
+        """Replace numbers by their bins' labels, rare values by `RARE`, and nulls that do not apply by no item."""
         columns = {}
         for name, bins in self.bins.items():
             numbers = as_floats(batch[name])
@@ -45,12 +55,15 @@ class Recoding(NamedTuple):
                 (cells, pa.scalar([], cells.type)) if is_set else (cells.cast(pa.string()), _NOT_APPLICABLE)
             )
             columns[name] = pc.if_else(is_moot & np.array(cells.is_null()), nothing, cells)
-        return _with_columns(batch, columns)
+        return with_columns(batch, columns)
 
     def decoded(
         self, batch: pa.RecordBatch, filled: pa.RecordBatch, changed: dict[str, Flags], keys: Words, typical: bool
     ) -> pa.RecordBatch:
-        """`batch` with the changed cells of `filled`. A bin or a pool gives a random donor, or its `typical` one."""
+        """Return `batch` with those cells of the coded batch `filled` that are flagged in `changed`.
+
+        A bin or a pool gives one of its donors: a random one, or with `typical` the middle one.
+        """
         for place, (name, rows) in enumerate(changed.items()):
             if not rows.any():
                 continue
@@ -68,15 +81,9 @@ class Recoding(NamedTuple):
                     pc.equal(cells, RARE), donors.take((quantiles * len(donors)).astype(np.int64)), cells
                 )
             own = pc.if_else(rows, cells, None).cast(batch[name].type)
-            batch = _with_columns(batch, {name: pc.if_else(rows, own, batch[name])})
+            batch = with_columns(batch, {name: pc.if_else(rows, own, batch[name])})
         return batch
 
 
 def _from_bins(bins: Bins, labels: pa.Array, quantiles: Floats) -> Floats:
     return bins.donated(pc.index_in(labels, pa.array(bins.labels)).fill_null(0).to_numpy(), quantiles)
-
-
-def _with_columns(batch: pa.RecordBatch, columns: dict[str, pa.Array]) -> pa.RecordBatch:
-    for name, cells in columns.items():
-        batch = batch.set_column(batch.schema.get_field_index(name), name, cells)
-    return batch

@@ -6,25 +6,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from krimp_spark.kernels.arrays import Flags
-from krimp_spark.mcmc.layout import places_among
+from krimp_spark.kernels.arrays import Flags, Ints
 from krimp_spark.tables.numbers import is_number
 
 Condition = dict[str, tuple[str, ...]]  # each of these columns must hold one of its values
 
 
-def without_markers(batch: pa.RecordBatch, markers: dict[str, tuple[str, ...]]) -> pa.RecordBatch:
-    for place, (name, cells) in enumerate(zip(batch.schema.names, batch.columns, strict=True)):
-        if name in markers and (pa.types.is_string(cells.type) or is_number(cells.type)):
-            batch = batch.set_column(place, name, nulled(cells, _as_values(markers[name], cells.type)))
-    return batch
-
-
-def nulled(cells: pa.Array, markers: pa.Array) -> pa.Array:
-    return pc.if_else(pc.is_in(cells, markers), None, cells)
+def without_markers(cells: pa.Array, markers: tuple[str, ...]) -> pa.Array:
+    """Return the cells with null for each text or number that stands for unknown."""
+    if markers and (pa.types.is_string(cells.type) or is_number(cells.type)):
+        return pc.if_else(pc.is_in(cells, _as_values(markers, cells.type)), None, cells)
+    return cells
 
 
 def may_apply(batch: pa.RecordBatch, condition: Condition, if_unknown: bool) -> Flags:
+    """Return which rows meet an `applies_when` condition. A null in one of its columns counts as `if_unknown`."""
     holds = np.ones(len(batch), bool)
     for name, values in condition.items():
         cells = batch[name]
@@ -34,6 +30,14 @@ def may_apply(batch: pa.RecordBatch, condition: Condition, if_unknown: bool) -> 
             matches = places_among(cells, list(values)) >= 0
         holds &= np.where(cells.is_null(nan_is_null=True), if_unknown, matches)
     return holds
+
+
+def places_among(cells: pa.Array, values: list[str | None]) -> Ints:
+    """Return each cell's position among the values, or -1. Booleans match in any letter case."""
+    texts = cells.cast(pa.string())
+    if set(values) <= {"true", "false", None}:
+        texts = pc.utf8_lower(texts)
+    return pc.index_in(texts, pa.array(values, pa.string())).fill_null(-1).to_numpy()
 
 
 def _as_values(texts: tuple[str, ...], kind: pa.DataType) -> pa.Array:

@@ -209,10 +209,10 @@ def test_a_pipeline_saves_loads_and_agrees_with_pandas(spark, tmp_path):
 
 
 def test_the_command_and_the_estimator_give_the_same_rows_and_share_models(cli, tmp_path):
-    given = holed(customers(600))
+    given = holed(customers(600)).rename_axis("row_id").reset_index()
     given.to_parquet(tmp_path / "a.parquet")
     finished = cli.succeeds("impute", tmp_path / "a.parquet", "--imputations", 3)
-    written = finished.read("data").orderBy("imputation", "row_id").toPandas().set_index("row_id").rename_axis(None)
+    written = finished.read("data").sort_by("imputation").to_pandas().set_axis([*range(600)] * 3)
     for filled in (
         KrimpImputer(imputations=3).fit_transform(given),
         KrimpImputerModel.load(str(finished.folder)).setParams(imputations=3).transform(given),
@@ -220,7 +220,7 @@ def test_the_command_and_the_estimator_give_the_same_rows_and_share_models(cli, 
         pd.testing.assert_frame_equal(filled.drop(columns="imputed"), written.drop(columns="imputed"))
     assert "Numbers, filled from donors: spent, age." in finished.printed
     assert finished.manifest["counts"]["filled"] == given.isna().sum().sum()
-    terms = {row.term for row in cli.succeeds("pool", finished.folder, output="pooled").read("estimates").collect()}
+    terms = set(cli.succeeds("pool", finished.folder, output="pooled").column("estimates", "term"))
     assert terms == {"spent", "age", "plan=free", "plan=NA", "plan=None", "retired=yes", "retired=no"}
 
 
@@ -238,7 +238,7 @@ def test_an_improper_multiple_imputation_is_refused(parameters, message):
 
 def test_the_manuals_examples_run(spark, tmp_path, monkeypatch):
     monkeypatch.setattr(
-        "krimp_spark.api.stages._folder", lambda path, _: krimp_spark.api.stages.Location.of(None, str(tmp_path / path))
+        "krimp_spark.api.stages._folder", lambda path, _: krimp_spark.api.stages.Location.of(str(tmp_path / path))
     )
     (tmp_path / "access.log").write_text("".join(site.logged(site.visits(300))))
     names = {"spark": spark, "logs": tmp_path / "access.log"}
@@ -259,3 +259,24 @@ def test_many_shards_agree_with_shared_chains(monkeypatch):
     sharded, shared = (McmcImputer(chains=chains, output="mean").fit(given) for chains in ("per-shard", "shared"))
     assert sharded.fitted.n_shards == 16
     assert sharded.transform(given).y.to_numpy() == pytest.approx(shared.transform(given).y.to_numpy(), abs=0.05)
+
+
+@pytest.mark.parametrize("imputer", [KrimpImputer(), McmcImputer(imputations=1)], ids=["krimp", "mcmc"])
+def test_frames_of_one_row_each_get_their_own_draw(imputer):
+    random = np.random.default_rng(0)
+    model = imputer.fit(pd.DataFrame({"x": random.standard_normal(1000), "noise": random.standard_normal(1000)}))
+    frames = [pd.DataFrame({"x": [x], "noise": [np.nan]}) for x in random.standard_normal(100)]
+    draws = [model.transform(frame).noise.item() for frame in frames]
+    assert np.std(draws) == pytest.approx(1, abs=0.2)
+    assert model.transform(frames[0].copy()).noise.item() == draws[0]
+
+
+def test_one_more_session_in_a_gap_changes_no_other():
+    pages = [[page for _, page in visit.views] for visit in site.visits(1500)]
+    devices = [visit.device if number % 3 else None for number, visit in enumerate(site.visits(1500))]
+    unknown = [[]] * 400 + [["/shop/*"]] * 203 + [["/blog/*"]] + [[]] * 896
+    given = pd.DataFrame({"row_id": range(1500), "pages": pages, "pages_unknown": unknown, "device": devices})
+    model = KrimpImputer().fit(given[604:])
+    without, with_one_more = model.transform(given[:603]), model.transform(given[:604])
+    assert without.imputed.map(len).sum() > 200
+    pd.testing.assert_frame_equal(without, with_one_more[:603])

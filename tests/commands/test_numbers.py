@@ -8,17 +8,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import statsmodels.api as sm
-from chispa import assert_approx_df_equality, assert_df_equality
 from click.testing import CliRunner
-from conftest import CommandLine
+from command_line import CommandLine
 from examples import pets
-from pyspark.sql import functions as F
 
 import krimp_spark
 from krimp_spark.commands.cli import main
 from krimp_spark.errors import InputError
-
-ON_SPARK = "[spark]\npartitions = 3"
 
 
 def shop(n_rows, seed=0):
@@ -32,22 +28,22 @@ def shop(n_rows, seed=0):
 
 
 @pytest.fixture(scope="module")
-def imputed(spark, tmp_path_factory):
+def imputed(tmp_path_factory):
     folder = tmp_path_factory.mktemp("imputed")
     shop(900).to_csv(folder / "shop.csv", index=False)
-    return CommandLine(spark, folder).succeeds("mcmc", folder / "shop.csv", "--imputations", 3)
+    return CommandLine(folder).succeeds("mcmc", folder / "shop.csv", "--imputations", 3)
 
 
 def test_mcmc_fills_the_holes_and_nothing_else(imputed):
     given, manifest = shop(900), imputed.manifest
-    assert imputed.read("data").dtypes == [
-        *[("row_id", "bigint"), ("kind", "string"), ("age", "bigint"), ("spent.eur", "double"), ("visits", "bigint")],
-        *[("imputed", "array<string>"), ("imputation", "int")],
+    assert [(field.name, field.type) for field in imputed.read("data").schema] == [
+        *[("row_id", "int64"), ("kind", "string"), ("age", "int64"), ("spent.eur", "double"), ("visits", "int64")],
+        *[("imputed", pa.list_(pa.string())), ("imputation", "int32")],
     ]
-    assert dict(imputed.read("mean").dtypes)["age"] == "double"
-    data = imputed.read("data").toPandas()
+    assert imputed.read("mean")["age"].type == "double"
+    data = imputed.read("data").to_pandas()
     versions = [rows for _, rows in data.groupby("imputation")] + [
-        imputed.read(n).toPandas() for n in ("mean", "median")
+        imputed.read(n).to_pandas() for n in ("mean", "median")
     ]
     for version in (version.set_index("row_id").sort_index() for version in versions):
         assert not version.isna().any(axis=None)
@@ -60,8 +56,8 @@ def test_mcmc_fills_the_holes_and_nothing_else(imputed):
 
 
 @pytest.mark.parametrize("chains", ["shared", "per-shard"])
-def test_threads_and_spark_agree_beyond_the_sample(cli, tmp_path, monkeypatch, chains):
-    monkeypatch.setattr("krimp_spark.frames.numbers.SAMPLE_ROWS", 600)
+def test_threads_and_spark_agree_beyond_the_sample(cli, spark_cli, tmp_path, monkeypatch, chains):
+    monkeypatch.setattr("krimp_spark.mcmc.pipeline.SAMPLE_ROWS", 600)
     table = pa.Table.from_pandas(shop(1500).astype({"kind": "category"}))
     others = {
         "at": datetime(2024, 5, 1, tzinfo=UTC),
@@ -75,23 +71,21 @@ def test_threads_and_spark_agree_beyond_the_sample(cli, tmp_path, monkeypatch, c
     pq.write_table(table[:700], folder / "a.parquet", row_group_size=300)
     pq.write_table(table[700:], folder / "b.parquet")
     threads = cli.succeeds("mcmc", folder, "--chains", chains)
-    on_spark = cli.succeeds("mcmc", folder, "--chains", chains, output="spark", config=ON_SPARK)
-    ours, theirs = (each.read("data").orderBy("row_id", "imputation") for each in (threads, on_spark))
-    assert_approx_df_equality(ours.drop("`spent.eur`"), theirs.drop("`spent.eur`"), 1e-7)
-    assert ours.toPandas()["spent.eur"].tolist() == pytest.approx(theirs.toPandas()["spent.eur"].tolist())
-    assert_df_equality(threads.read("mean").select(*others), cli.spark.read.parquet(str(folder)).select(*others))
+    on_spark = spark_cli.succeeds("mcmc", folder, "--chains", chains, output="spark")
+    for name in ("data", "mean", "median"):
+        pd.testing.assert_frame_equal(threads.read(name).to_pandas(), on_spark.read(name).to_pandas())
+    assert threads.rows("mean", *others) == [tuple(others.values())] * 1500
 
 
 def test_a_saved_model_fills_new_rows_alike(cli, imputed, tmp_path):
     again = cli.succeeds("mcmc", imputed.folder.parent / "shop.csv", "--model", imputed.folder, "--imputations", 3)
-    ours, theirs = (each.read("data").orderBy("row_id", "imputation") for each in (again, imputed))
-    assert_df_equality(ours, theirs)
+    assert again.rows("data") == imputed.rows("data")
 
     (new := tmp_path / "new.csv").write_text("kind,age,spent.eur,visits\nold,70,,\nodd,20,,3\n")
     finished = cli.succeeds("mcmc", new, "--model", imputed.folder)
-    old, young = finished.read("median").orderBy("row_id").collect()
+    old, young = finished.read("median").to_pylist()
     assert (old["spent.eur"], young["spent.eur"]) == pytest.approx(np.exp([70 / 25, 20 / 25]), rel=0.2)
-    assert old.visits in range(8)
+    assert old["visits"] in range(8)
     assert "In 50.0% of the rows, kind has a value that the model lacks" in finished.printed
     assert "holds 20 draws" in cli.fails("mcmc", new, "--model", imputed.folder, "--imputations", 21)
     (finished.folder / "model/_parameters.parquet").write_bytes(b"PAR1")
@@ -101,9 +95,9 @@ def test_a_saved_model_fills_new_rows_alike(cli, imputed, tmp_path):
 def test_numbers_in_a_csv_are_read_as_people_write_them(cli, tmp_path):
     rows = ["1.50,007", "2.5,008", "NA,007", ".75,008", "1e1,007", "3.,008", "NaN,007"]
     (file := tmp_path / "a.csv").write_text("\n".join(["x,zip", *rows]))
-    filled = cli.succeeds("mcmc", file).read("mean").orderBy("row_id").collect()
-    assert [row.x for row in filled if not row.imputed] == [1.5, 2.5, 0.75, 10, 3]
-    assert [row.zip for row in filled if row.imputed == ["x"]] == ["007", "007"]
+    filled = cli.succeeds("mcmc", file).rows("mean", "x", "zip", "imputed")
+    assert [x for x, _, names in filled if not names] == [1.5, 2.5, 0.75, 10, 3]
+    assert [code for _, code, names in filled if names == ["x"]] == ["007", "007"]
     file.write_text("\n".join(["x,zip", *rows, "-inf,1"]))
     assert "'x' holds -inf" in cli.fails("mcmc", file)
 
@@ -116,11 +110,11 @@ def test_mcmc_refuses_bad_ids_and_names(cli, imputed, tmp_path):
 
 
 @pytest.mark.end_to_end
-def test_pool_equals_rubins_rules_over_each_imputation(cli, imputed):
+def test_pool_equals_rubins_rules_over_each_imputation(each_cli, imputed):
     asked = ["--mean", "spent.eur", "--proportion", "age>=50", "--support", "age<40,visits=2", "--by", "kind"]
-    found = cli.succeeds("pool", imputed.folder, *asked, "--regression", "spent.eur ~ age + visits>1").read("estimates")
-    found = {row.term: row for row in found.where("kind = 'old'").collect()}
-    data = imputed.read("data").where("kind = 'old'").toPandas()
+    result = each_cli.succeeds("pool", imputed.folder, *asked, "--regression", "spent.eur ~ age + visits>1")
+    found = {row[2]: row for row in result.rows("estimates") if row[0] == "old"}
+    data = imputed.read("data").to_pandas().query("kind == 'old'")
 
     def expected(cells, design):
         fits = [sm.OLS(cells(rows).astype(float), design(rows)).fit() for _, rows in data.groupby("imputation")]
@@ -140,15 +134,15 @@ def test_pool_equals_rubins_rules_over_each_imputation(cli, imputed):
     assert [found[term][4:] for term in terms] == [pytest.approx(pooled) for pooled in wanted]
 
 
-def test_pool_prints_the_filled_columns_means_by_default(spark, imputed):
+def test_pool_prints_the_filled_columns_means_by_default(imputed):
     printed = CliRunner().invoke(main, ["pool", str(imputed.folder)]).stdout.splitlines()
     pooled = krimp_spark.pool(
-        imputed.read("data"), lambda rows: rows.agg(F.avg("age"), F.variance("age") / 900).first(), 899
+        imputed.read("data").to_pandas(), lambda rows: (rows.age.mean(), rows.age.var() / 900), 899
     )
     assert [line.split()[1] for line in printed[1:]] == ["age", "spent.eur"]
     assert f"{pooled.lower:.6g} to {pooled.upper:.6g}" in printed[1]
     with pytest.raises(InputError, match="needs a multiple imputation"):
-        krimp_spark.pool(imputed.read("mean"), lambda rows: (0, 0))
+        krimp_spark.pool(imputed.read("mean").to_pandas(), lambda rows: (0, 0))
 
 
 @pytest.mark.parametrize(
@@ -172,7 +166,7 @@ def test_pool_compares_numbers_in_their_own_type(cli, tmp_path):
     pq.write_table(pa.table({"rate": rates, "code": codes, "x": [None, *range(29)]}), tmp_path / "a.parquet")
     filled = cli.succeeds("mcmc", tmp_path / "a.parquet", output="filled").folder
     found = cli.succeeds("pool", filled, "--proportion", "rate", "--proportion", "code", "--proportion", "rate>0.2")
-    assert [row.estimate for row in found.read("estimates").collect()] == pytest.approx([1 / 3] * 3 + [0.5, 0.5, 1 / 3])
+    assert found.column("estimates", "estimate") == pytest.approx([1 / 3] * 3 + [0.5, 0.5, 1 / 3])
 
 
 def test_pool_refuses_what_was_filled_once(cli, imputed, tmp_path):
@@ -185,20 +179,20 @@ def test_pool_refuses_what_was_filled_once(cli, imputed, tmp_path):
         "pool", cli.succeeds("mcmc", file, "--imputations", 1, output="one").folder
     )
     both = cli.succeeds("mcmc", once.folder, output="both")
-    assert ["mood", "spent.eur"] in [row.imputed for row in both.read("data").collect()]
+    assert ["mood", "spent.eur"] in both.column("data", "imputed")
     assert "'mood' was filled once" in cli.fails("pool", both.folder, "--proportion", "mood")
 
 
-def test_evaluate_scores_a_sample_and_recommends(cli, imputed):
+def test_evaluate_scores_a_sample_and_recommends(each_cli, imputed):
     config = "[evaluate]\nrows = 500\nrepeats = 2"
-    finished = cli.succeeds("evaluate", imputed.folder.parent / "shop.csv", "--mechanism", "mar", config=config)
-    scores = finished.read("scores").toPandas().set_index(["method", "repeat"])
+    finished = each_cli.succeeds("evaluate", imputed.folder.parent / "shop.csv", "--mechanism", "mar", config=config)
+    scores = finished.read("scores").to_pandas().set_index(["method", "repeat"])
     assert len(scores) == 12
     assert scores.loc["mean"].accuracy.isna().all()
     assert (scores.loc["mcmc"].mse < scores.loc["distribution"].mse).all()
     assert "on a sample of 500 of the 900 rows" in finished.printed
     assert "For numbers, use `mcmc`" in finished.printed
-    assert "has been imputed" in cli.fails("evaluate", imputed.folder / "mean")
+    assert "has been imputed" in each_cli.fails("evaluate", imputed.folder / "mean")
 
 
 def test_evaluate_scores_a_given_completion(cli, tmp_path):
@@ -216,8 +210,8 @@ def test_evaluate_scores_a_given_completion(cli, tmp_path):
     n_wrong = sum(truth["mood"].filter(holes["mood"].is_null()).to_numpy() != "calm")
     n_holes = holes["mood"].null_count + holes["home"].null_count
     n_wrong += holes["home"][:200].null_count
-    assert cli.succeeds(*words, tmp_path / "completed").read("scores").first().accuracy == pytest.approx(
-        100 - 100 * n_wrong / n_holes
+    assert cli.succeeds(*words, tmp_path / "completed").column("scores", "accuracy") == pytest.approx(
+        [100 - 100 * n_wrong / n_holes]
     )
     assert "leaves all holes unfilled" in cli.fails(*words, tmp_path / "holes")
     assert "does not have the rows of the truth" in cli.fails(*words, tmp_path / "short")

@@ -5,7 +5,6 @@ from datetime import UTC, datetime
 
 import pyarrow.parquet as pq
 import pytest
-from chispa import assert_df_equality
 from examples import GOOGLEBOT, IPHONE, line
 
 from krimp_spark.demo import site
@@ -24,13 +23,13 @@ LOG = [
 ]
 
 
-def test_a_log_becomes_sessions_and_every_line_is_counted(cli, spark, tmp_path):
+def test_a_log_becomes_sessions_and_every_line_is_counted(each_cli, tmp_path):
     (logs := tmp_path / "my logs [1]").mkdir()
     (logs / "access.log").write_text("\ufeff" + "".join(LOG[:4]), newline="\r\n")
     (logs / "access.log.1.gz").write_bytes(gzip.compress("".join(LOG[4:]).encode()))
     (logs / "empty.log").touch()
     (logs / "a-link.log").symlink_to(logs / "access.log")
-    result = cli.succeeds("sessionise", logs, logs / "access.log")
+    result = each_cli.succeeds("sessionise", logs, logs / "access.log")
 
     def at(*time):
         return datetime(2024, 5, 1, *time, tzinfo=UTC)
@@ -55,38 +54,31 @@ def test_a_log_becomes_sessions_and_every_line_is_counted(cli, spark, tmp_path):
         old,
         old,
     ]
-    sessions = result.read("sessions")
-    compared = sessions.drop("session_id", "entry_page", "exit_page", "pages_unknown")
-    assert_df_equality(
-        *(df.orderBy("start", "device") for df in (compared, spark.createDataFrame(expected, compared.schema)))
-    )
-    assert sessions.select("session_id").distinct().count() == 5
+    sessions = result.read("sessions").sort_by([("start", "ascending"), ("device", "ascending")])
+    compared = sessions.drop_columns(["session_id", "entry_page", "exit_page", "pages_unknown"])
+    found = [tuple(row.values()) for row in compared.to_pylist(maps_as_pydicts="strict")]
+    assert found == sorted(expected, key=lambda row: (row[0], row[5]))
+    assert len(sessions["session_id"].unique()) == 5
     counts = result.manifest["counts"]
     assert [counts[name] for name in ("lines", "kept", "filtered", "rejected", "sessions")] == [10, 7, 2, 1, 5]
-    assert [tuple(row) for row in result.read("rejects").collect()] == [
-        (f"file:{logs}/access.log", 4, "no readable user")
-    ]
+    assert result.rows("rejects") == [(f"file:{logs}/access.log", 4, "no readable user")]
 
-    published = f"{sessions.collect()} {result.read('rejects').collect()} {result.manifest} {result.printed}"
+    published = f"{result.rows('sessions')} {result.rows('rejects')} {result.manifest} {result.printed}"
     assert "192.0.2" not in published
     assert "secret" not in published
 
 
-def test_splits_and_files_change_neither_sessions_nor_line_numbers(cli, spark, tmp_path):
+def test_splits_and_files_change_neither_sessions_nor_line_numbers(cli, each_cli, small_splits, tmp_path):
     lines = list(site.logged(site.visits(600)))
     lines[1999] = "junk\n"
     (tmp_path / "whole.log").write_text("".join(lines))
     for part in range(3):
         (tmp_path / f"part-{part}.log").write_text("".join(reversed(lines[part::3])))
-    spark.conf.set("spark.sql.files.maxPartitionBytes", 200_000)
-    try:
-        whole = cli.succeeds("sessionise", tmp_path / "whole.log", output="whole", config="spark.partitions = 2")
-    finally:
-        spark.conf.unset("spark.sql.files.maxPartitionBytes")
+    whole = each_cli.succeeds("sessionise", tmp_path / "whole.log", output="whole")
     parts = cli.succeeds("sessionise", tmp_path / "part-*.log", output="parts")
-    assert [row.line for row in whole.read("rejects").collect()] == [2000]
-    assert_df_equality(*(each.read("sessions").orderBy("session_id") for each in (whole, parts)))
-    assert parts.read("rejects").count() == 1
+    assert whole.column("rejects", "line") == [2000]
+    assert whole.rows("sessions") == parts.rows("sessions")
+    assert len(parts.rows("rejects")) == 1
 
 
 GZIPPED = gzip.compress("".join(site.logged(site.visits(300))).encode())
@@ -109,7 +101,6 @@ GZIPPED = gzip.compress("".join(site.logged(site.visits(300))).encode())
         ("a.log", b'{"time": "2024-05-01 10:00:00", "ip": "192.0.2.1", "path": "/"}', "--time-zone"),
         ("a.log", b'{"when": 1}', "[logs.fields]"),
         ("a.log", line().encode("utf-16"), "UTF-16"),
-        ("_a.log", line().encode(), "Rename it"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -134,15 +125,15 @@ def test_a_missing_path_and_an_empty_folder_are_refused(cli, tmp_path):
 def test_a_log_without_page_views_gives_no_sessions_and_nothing_to_fill(cli, tmp_path):
     (log := tmp_path / "a-10:00.log").write_text(line("/site.css"))
     result = cli.succeeds("sessionise", log)
-    assert (result.read("sessions").count(), result.read("rejects").count()) == (0, 0)
+    assert result.rows("sessions") == result.rows("rejects") == []
     assert "no page view" in cli.fails("run", log)
 
 
-def test_run_fills_a_format_change_and_a_gap(cli, tmp_path):
+def test_run_fills_a_format_change_and_a_gap(each_cli, tmp_path):
     visits = site.visits(4000)
     (log := tmp_path / "a.log").write_text("".join(site.logged(visits)))
     gap = f'[[gaps]]\nstart = {site.GAP_START}\nend = {site.GAP_END}\npaths = ["/shop/*", "/gone/*"]'
-    result = cli.succeeds("run", log, config=gap)
+    result = each_cli.succeeds("run", log, config=gap)
     before, after = (
         pq.read_table(result.folder / name).to_pandas().set_index("session_id").sort_index()
         for name in ("sessionise/sessions", "impute/data")
@@ -167,5 +158,5 @@ def test_run_fills_a_format_change_and_a_gap(cli, tmp_path):
 def test_run_leaves_agents_null_when_no_line_has_one_and_says_why(cli, tmp_path):
     (log := tmp_path / "a.log").write_text(line("/a", agent=None) + line("/b", agent=None))
     result = cli.succeeds("run", log)
-    assert result.read("impute/data").select("device", "imputed").collect() == [(None, [])]
+    assert result.rows("impute/data", "device", "imputed") == [(None, [])]
     assert "no observed value to learn from: device, browser, os, referrer" in result.printed

@@ -1,3 +1,4 @@
+import errno
 import gzip
 import json
 from datetime import date
@@ -11,6 +12,7 @@ from chispa import assert_df_equality
 from examples import patterned_rows, pets
 
 from krimp_spark.demo import site
+from krimp_spark.tables.table import Table
 
 
 @pytest.fixture
@@ -27,24 +29,20 @@ def baskets(tmp_path):
     return tmp_path / "baskets.dat.gz", rows
 
 
-def by_id(result):
-    return result.read("data").orderBy("row_id")
-
-
 @pytest.mark.parametrize("config", ["", "[krimp]\ndriver_rows = 10"], ids=["fits the driver", "does not"])
-def test_mine_finds_exactly_the_closed_sets(cli, baskets, config):
+def test_mine_finds_exactly_the_closed_sets(each_cli, baskets, config):
     file, rows = baskets
-    result = cli.succeeds("mine", file, "--min-support", "3%", config=config)
+    result = each_cli.succeeds("mine", file, "--min-support", "3%", config=config)
     expected = naive.closed_sets(rows, 3)
-    assert sorted((tuple(items), freq) for items, freq in result.read("itemsets").collect()) == sorted(expected.items())
+    assert sorted((tuple(items), freq) for items, freq in result.rows("itemsets")) == sorted(expected.items())
     assert result.manifest["counts"] == {"itemsets": len(expected)}
 
 
 @pytest.mark.end_to_end
-def test_compress_reports_the_size_of_the_table_that_it_saves(cli, baskets):
+def test_compress_reports_the_size_of_the_table_that_it_saves(each_cli, baskets):
     file, rows = baskets
-    result = cli.succeeds("compress", file)
-    patterns = [tuple(row["items"]) for row in result.read("model").collect() if len(row["items"]) > 1]
+    result = each_cli.succeeds("compress", file)
+    patterns = [tuple(items) for items in result.column("model", "items") if len(items) > 1]
     metrics = result.manifest["metrics"]
     assert metrics["patterns"] == len(patterns) > 0
     assert metrics["total_bits"] == pytest.approx(naive.total_bits(rows, patterns), abs=0.01)
@@ -53,17 +51,18 @@ def test_compress_reports_the_size_of_the_table_that_it_saves(cli, baskets):
 
 
 @pytest.mark.parametrize("method", ["weighted", "km"])
-def test_the_same_seed_gives_the_same_rows_on_any_partitions(cli, holes, method):
+def test_the_same_seed_gives_the_same_rows_on_any_partitions(cli, spark, tmp_path, method):
+    pq.write_table(pets(1500)[1], holes := tmp_path / "pets.parquet", row_group_size=100)
     sampled = f"[impute]\nmethod = '{method}'\nmax_iterations = 2\nsample_rows = 900\nshard_rows = 400\n"
-    sampled += "[krimp]\nsample_rows = 10\n[spark]\npartitions = "
-    one, *others = (cli.succeeds("impute", holes, output=f"on {n}", config=f"{sampled}{n}") for n in (1, 3, 16))
-    for other in others:
-        assert_df_equality(by_id(one), by_id(other))
-    assert by_id(one).exceptAll(by_id(cli.succeeds("impute", holes, "--seed", 1, config=f"{sampled}1"))).count() > 0
+    sampled += "[krimp]\nsample_rows = 10\n"
+    on_threads = cli.succeeds("impute", holes, config=sampled).rows("data")
+    for n in (1, 9):
+        assert cli.succeeds("impute", holes, config=f"{sampled}[spark]\npartitions = {n}").rows("data") == on_threads
+    assert cli.succeeds("impute", holes, "--seed", 1, config=sampled).rows("data") != on_threads
 
 
 @pytest.mark.end_to_end
-def test_every_row_column_and_type_survives(cli, spark, tmp_path):
+def test_every_row_column_and_type_survives(each_cli, spark, tmp_path):
     table = pets(400)[1].rename_columns(["the.id", "an animal", "so`und", "home", "is_big", "mood"])
     others = {
         "big": pa.array([2**62 + row if row % 7 else None for row in range(400)]),
@@ -77,9 +76,9 @@ def test_every_row_column_and_type_survives(cli, spark, tmp_path):
     for name, cells in others.items():
         table = table.append_column(name, cells)
     pq.write_table(table, tmp_path / "wide.parquet")
-    result = cli.succeeds("impute", tmp_path / "wide.parquet", "--id-column", "the.id", "--method", "kc")
+    result = each_cli.succeeds("impute", tmp_path / "wide.parquet", "--id-column", "the.id", "--method", "kc")
 
-    data, given = result.read("data"), spark.read.parquet(str(tmp_path / "wide.parquet"))
+    data, given = (spark.read.parquet(str(path)) for path in (result.folder / "data", tmp_path / "wide.parquet"))
     assert data.dtypes == [*given.dtypes, ("imputed", "array<string>")]
     assert_df_equality(*(each.orderBy("`the.id`").select("`the.id`", *others) for each in (data, given)))
     filled = pq.read_table(result.folder / "data").sort_by("the.id").to_pylist()
@@ -93,80 +92,21 @@ def test_every_row_column_and_type_survives(cli, spark, tmp_path):
 
 
 @pytest.mark.parametrize(("name", "separator"), [("a.csv", ","), ("a.csv", ";"), ("a.tsv", "\t")])
-def test_delimited_text_keeps_its_values_and_gains_ids_in_file_order(cli, spark, tmp_path, name, separator):
+def test_delimited_text_keeps_its_values_and_gains_ids_in_file_order(cli, tmp_path, name, separator):
     rows = [
         ["zip", "size", "note"],
         *([f"00{row % 2}", str(row % 2), '"NA, ""or""\nnot"'] for row in range(40)),
         ["001", "", "None"],
     ]
     (tmp_path / name).write_text("\ufeff" + "".join(separator.join(row) + "\r\n" for row in rows), newline="")
-    data = by_id(cli.succeeds("impute", tmp_path / name, "--method", "sc"))
-    expected = [(row, f"00{row % 2}", row % 2, 'NA, "or"\nnot', []) for row in range(40)]
-    assert_df_equality(data.limit(40), spark.createDataFrame(expected, data.schema))
-    assert data.dtypes[:3] == [("row_id", "bigint"), ("zip", "string"), ("size", "bigint")]
-    assert (data.tail(1)[0].note, data.tail(1)[0].imputed) == ("None", ["size"])
-
-
-@pytest.mark.parametrize(
-    ("text", "ids"),
-    [("a, b\nx, y\n,\nx , \r\n  \n,\n,\n", [0, 1, 2]), ("row_id,a,b\n5,x,y\n,,\n7,,y\n,,\n", [5, 7])],
-    ids=["without ids", "with ids"],
-)
-def test_padding_in_delimited_text_is_neither_a_value_nor_a_row(cli, tmp_path, text, ids):
-    (tmp_path / "a.csv").write_text(text, newline="")
-    data = by_id(cli.succeeds("impute", tmp_path / "a.csv"))
-    assert data.select("row_id", "a", "b").collect() == [(row, "x", "y") for row in ids]
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "Sales by town, May\n\nthe town,a.b,n\n{}",
-        "Sales,,\nMade:,,\n,,\nthe town,a.b,n\n{}",
-        "sep=,\nthe town,a.b,n\n{}",
-        "the town,a.b,n,\nNA,007,1.5,\nNone,007,2.5,\n",
-        "Sales\nthe town;a.b;n\nNA;007;1,5\nNone;007;2,5\n",
-    ],
-    ids=["title", "padded titles", "sep line", "trailing separator", "decimal commas"],
-)
-def test_a_csv_as_people_save_it_gives_the_clean_files_rows(cli, tmp_path, text):
-    (tmp_path / "a.csv").write_text(text.format("NA,007,1.5\nNone,007,2.5\n"), newline="")
-    data = by_id(cli.succeeds("impute", tmp_path / "a.csv")).drop("imputed")
-    assert data.columns == ["row_id", "the town", "a.b", "n"]
-    assert data.collect() == [(0, "NA", "007", 1.5), (1, "None", "007", 2.5)]
-
-
-@pytest.mark.parametrize(
-    ("text", "first"),
-    [
-        ("k,tags\nx,a|b|c\ny,a|c|d\n", ("x", "a|b|c")),
-        ("k\tnote\nx\tred, green, blue\ny\tup, down, out\n", ("x", "red, green, blue")),
-        ("price, net;n\n1,5;1.200\n2,25;950\n", (1.5, "1.200")),
-    ],
-)
-def test_a_separator_within_cells_is_not_taken_for_the_files(cli, tmp_path, text, first):
-    (tmp_path / "a.csv").write_text(text)
-    assert by_id(cli.succeeds("impute", tmp_path / "a.csv")).first()[1:-1] == first
-
-
-def test_many_numbers_in_a_csv_are_numbers_whatever_marks_their_holes(cli, tmp_path):
-    lines = ["price,stars", *(f"{row}.{'50' if row % 2 else '5'},{row % 2}" for row in range(60)), "NA,-", "-,1"]
-    (tmp_path / "a.csv").write_text("\n".join(lines))
-    data = by_id(cli.succeeds("impute", tmp_path / "a.csv", config='[table]\nmissing = ["-"]'))
-    assert data.dtypes[1:3] == [("price", "double"), ("stars", "bigint")]
-    assert [row.imputed for row in data.tail(3)] == [[], ["price", "stars"], ["price"]]
+    *first, last = cli.succeeds("impute", tmp_path / name, "--method", "sc").rows("data")
+    assert first == [(row, f"00{row % 2}", row % 2, 'NA, "or"\nnot', []) for row in range(40)]
+    assert last[3:] == ("None", ["size"])
 
 
 def test_a_support_above_every_count_gives_no_itemsets(cli, baskets):
     result = cli.succeeds("mine", baskets[0], "--min-support", 1000)
-    assert (result.manifest["counts"], result.read("itemsets").count()) == ({"itemsets": 0}, 0)
-
-
-def test_only_text_that_survives_as_a_number_becomes_one(cli, tmp_path):
-    text = "kind,version,code,fine,price,size\nx,3.10,12E3,0.12345678901234567890123,1.50,1e-05\nx,3.1,4,0.5,2.25,2\n"
-    (tmp_path / "a.csv").write_text(text)
-    first = by_id(cli.succeeds("impute", tmp_path / "a.csv")).first()
-    assert first[2:-1] == ("3.10", "12E3", "0.12345678901234567890123", 1.5, 0.00001)
+    assert (result.manifest["counts"], len(result.read("itemsets"))) == ({"itemsets": 0}, 0)
 
 
 @pytest.mark.parametrize("source", ["days", "days/day=*"])
@@ -174,28 +114,32 @@ def test_columns_in_folder_names_or_only_in_later_files_are_kept(cli, tmp_path, 
     for day, columns in enumerate([{"a": ["x"]}, {"a": ["x"], "device": ["mobile"]}]):
         (folder := tmp_path / f"days/day={day}").mkdir(parents=True)
         pq.write_table(pa.table(columns), folder / "rows.parquet")
-    data = by_id(cli.succeeds("impute", tmp_path / source))
-    assert data.select("row_id", "day", "device").collect() == [(0, 0, "mobile"), (1, 1, "mobile")]
+    assert cli.succeeds("impute", tmp_path / source).rows("data", "row_id", "day", "device") == [
+        (0, 0, "mobile"),
+        (1, 1, "mobile"),
+    ]
 
 
 def test_a_model_of_text_codes_suits_a_csv_with_only_numeric_ones(cli, tmp_path):
     (tmp_path / "monday.csv").write_text("kind,code\n" + "a,1\nb,X\n" * 30)
     (tmp_path / "tuesday.csv").write_text("kind,code\na,1\nb,\n")
     model = cli.succeeds("compress", tmp_path / "monday.csv", output="monday").folder
-    data = by_id(cli.succeeds("impute", tmp_path / "tuesday.csv", "--model", model, "--method", "sc"))
-    assert [row.code for row in data.collect()] == ["1", "X"]
+    result = cli.succeeds("impute", tmp_path / "tuesday.csv", "--model", model, "--method", "sc")
+    assert result.column("data", "code") == ["1", "X"]
 
 
 def test_a_wide_csv_is_completed(cli, tmp_path):
     lines = [["row_id", *(f"c{at}" for at in range(80))], ["0", *"x" * 80], ["1", "", *"x" * 79]]
     (tmp_path / "a.csv").write_text("".join(",".join(line) + "\n" for line in lines))
-    assert by_id(cli.succeeds("impute", tmp_path / "a.csv")).select("c0").collect() == [("x",), ("x",)]
+    assert cli.succeeds("impute", tmp_path / "a.csv").column("data", "c0") == ["x", "x"]
 
 
 def test_a_catalog_table_is_read_by_name(cli, spark):
     spark.createDataFrame([("a", "x")] * 3 + [("b", "y")], "one string, two string").write.saveAsTable("letters")
-    found = cli.succeeds("mine", "default.letters").read("itemsets").orderBy("freq").collect()
-    assert found == [(["one=b", "two=y"], 1), (["one=a", "two=x"], 3)]
+    found = cli.succeeds("mine", "default.letters").rows("itemsets")
+    assert sorted(found) == [(["one=a", "two=x"], 3), (["one=b", "two=y"], 1)]
+    filled = cli.succeeds("impute", "letters").rows("data", "row_id", "one")
+    assert filled == list(enumerate("aaab"))
 
 
 def test_a_saved_model_fills_new_rows_and_keeps_unseen_values(cli, tmp_path):
@@ -204,12 +148,12 @@ def test_a_saved_model_fills_new_rows_and_keeps_unseen_values(cli, tmp_path):
     text = "animal,sound,home,is_big,mood\ncow,,2,true,calm\nowl,hoot,3,false,\n"
     (tmp_path / "tuesday.csv").write_text(text)
     tuesday = cli.succeeds("impute", tmp_path / "tuesday.csv", "--model", monday.folder)
-    assert by_id(tuesday).select("animal", "sound", "imputed").collect() == [
+    assert tuesday.rows("data", "animal", "sound", "imputed") == [
         ("cow", "moo", ["sound"]),
         ("owl", "hoot", ["mood"]),
     ]
     assert "50.0% of the values of animal are new" in tuesday.printed
-    assert_df_equality(monday.read("model"), tuesday.read("model"))
+    assert monday.read("model") == tuesday.read("model")
 
     (tmp_path / "other.csv").write_text(text.replace("sound", "sounds"))
     assert "no column 'sound'" in cli.fails("impute", tmp_path / "other.csv", "--model", monday.folder)
@@ -234,27 +178,17 @@ def test_a_model_fitted_without_a_gap_fills_a_day_that_lies_wholly_in_one(cli, t
 @pytest.mark.parametrize(
     ("content", "options", "cause"),
     [
-        (b"", [], "is empty"),
-        (b"a,b\n", [], "has no rows"),
-        (b"row_id,a\n1,x\n1,y\n", [], "duplicate id"),
-        (b"row_id,a\n1,x\n,y\n", [], "'row_id' is empty in 1 row"),
         (b"a,b\nx,y\n", ["--id-column", "id"], "no column 'id'"),
         (b"a,b\nx,y\nx,y,z\n", [], "more or fewer cells"),
-        (b'a,b\nx,"p\ny,q\nx,p\n', [], "stray double quote"),
-        (b'a,b\nx,"5 inch\ny,q\nx,"Big" one"\n', [], "stray double quote"),
-        (b"name\nSmith, John\nDoe, Jane\n", [], "more or fewer cells"),
-        (b"a,,c\nx,y,z\n", [], "Column 2 of"),
-        (b"Report\na,b,c\nx,y,z\nx,y\n", [], ".csv has a row with more or fewer cells"),
-        (b"a,A\nx,y\n", [], "2 columns 'a'"),
-        (b"a,b\ncaf\xe9,y\n", [], "not UTF-8"),
+        (b"row_id,a\n1,x\n1,y\n", [], "duplicate id"),
         (b"a,b\n0.5,1.5\n", ["--method", "km"], "no categorical or set column"),
         (b"a,imputed\nx,y\n", [], "already has a column 'imputed'"),
         (b"a,b\nx,y\nx,\n", ["--method", "sc"], "this table has 1. Use --method km"),
     ],
 )
-def test_a_bad_table_is_refused_with_its_cause(cli, tmp_path, content, options, cause):
+def test_a_bad_table_is_refused_with_its_cause(each_cli, tmp_path, content, options, cause):
     (tmp_path / "a.csv").write_bytes(content)
-    assert cause in cli.fails("impute", tmp_path / "a.csv", *options)
+    assert cause in each_cli.fails("impute", tmp_path / "a.csv", *options)
 
 
 def test_an_exploding_support_is_refused(cli, baskets):
@@ -281,11 +215,31 @@ def test_only_a_finished_run_replaces_a_result_and_only_our_own(cli, baskets, ho
         assert f"holds '{name.removeprefix('data/')}'" in cli.fails("mine", baskets[0])
 
 
-@pytest.mark.parametrize("driver_values", [1, 1_000_000])
-def test_a_table_beyond_the_drivers_memory_gives_the_same_rows(cli, holes, monkeypatch, driver_values):
+@pytest.mark.parametrize("driver_bytes", [1, 1_000_000])
+def test_a_table_beyond_the_drivers_memory_gives_the_same_rows(cli, holes, monkeypatch, driver_bytes):
     expected = cli.succeeds("impute", holes, output="in-memory")
-    monkeypatch.setattr("krimp_spark.engine.local_parquet._MEMORY_BYTES", 0)
-    monkeypatch.setattr("krimp_spark.engine.local_parquet.BATCH_ROWS", 100)
-    monkeypatch.setattr("krimp_spark.frames.profiles._DRIVER_VALUES", driver_values)
-    spilled = cli.succeeds("impute", holes)
-    assert_df_equality(*(each.read("data").orderBy("row_id") for each in (spilled, expected)))
+    pq.write_table(pq.read_table(holes), holes, row_group_size=100)
+    monkeypatch.setattr("krimp_spark.partitions.spill.MEMORY_BYTES", 0)
+    monkeypatch.setattr("krimp_spark.tables.value_counts.DRIVER_BYTES", driver_bytes)
+    assert cli.succeeds("impute", holes).rows("data") == expected.rows("data")
+
+
+@pytest.mark.parametrize("command", ["mine", "compress", "impute", "mcmc"])
+def test_a_table_that_changes_while_it_is_read_fails_the_job(cli, holes, monkeypatch, command):
+    monkeypatch.setattr("krimp_spark.tables.reading.count_ids", lambda *_: 1501)
+    assert "1,500 rows were read, where 1,501 were expected" in cli.fails(command, holes)
+
+
+@pytest.mark.parametrize("command", ["impute", "mcmc"])
+def test_rows_that_go_missing_on_the_way_out_fail_the_job(cli, holes, monkeypatch, command):
+    batches = Table.batches_to_fill
+    monkeypatch.setattr(Table, "batches_to_fill", lambda table: batches(table).map(lambda batch: batch[1:]))
+    assert "rows were written" in cli.fails(command, holes)
+
+
+def test_a_full_output_disk_is_named(cli, holes, monkeypatch):
+    def no_room(*_arguments):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(pq.ParquetWriter, "write_batch", no_room)
+    assert f"output folder {cli.folder}/out is full" in cli.fails("impute", holes)

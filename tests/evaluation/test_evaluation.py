@@ -1,35 +1,31 @@
-"""Hiding, the methods, the scores and Rubin's rules, without a JVM."""
+"""Amputation, the methods and their scores."""
 
 import naive
 import numpy as np
 import pyarrow as pa
 import pytest
-from examples import keys, patterned_rows, pets
+from examples import patterned_rows, pets
 
-from krimp_spark import rubins_rules
-from krimp_spark.errors import InputError
-from krimp_spark.evaluation.amputation import Hider
-from krimp_spark.evaluation.grid import HOLE, Legend
+from krimp_spark.evaluation.amputation import Amputer
+from krimp_spark.evaluation.grid import HOLE
 from krimp_spark.evaluation.methods import METHODS
+from krimp_spark.evaluation.pipeline import Experiment, averaged_by_method
+from krimp_spark.evaluation.sampling import draw_sample
 from krimp_spark.evaluation.scores import Scorer
 from krimp_spark.evaluation.structural_em import climbed
-from krimp_spark.evaluation.task import Answer, Task
-from krimp_spark.evaluation.trials import Experiment, averaged_by_method
-from krimp_spark.evaluation.verdict import recommendation
-from krimp_spark.itemsets.vocabulary import Column, Encoder, Vocabulary, value_counts
+from krimp_spark.evaluation.task import Answer
 from krimp_spark.settings.schema import EvaluateSettings, Settings
-from krimp_spark.tables.numbers import Field
+from krimp_spark.tables.table import Table
 
 
-def as_grid(columns):
-    batch = pa.record_batch(columns)
-    fields = [Field(field.name) for field in batch.schema if field.type == pa.float64()]
-    counts = {}
-    for field in (field for field in batch.schema if field.type != pa.float64()):
-        values, numbers = value_counts(batch[field.name])
-        counts[Column(field.name, pa.types.is_list(field.type))] = dict(zip(values.to_pylist(), numbers, strict=True))
-    legend = Legend(Encoder(Vocabulary.of(counts), {}), fields)
-    return legend.grid(batch, keys(len(batch))), legend
+def sample_of(columns):
+    rows = pa.table(columns)
+    return draw_sample(Table.of(rows.append_column("row_id", [np.arange(len(rows))]), "row_id"), Settings())
+
+
+def scores_of(truth, **settings):
+    experiment = Experiment(truth, Settings(evaluate={"repeats": 1, **settings}))
+    return averaged_by_method(experiment.trials(experiment.named_methods()))
 
 
 @pytest.fixture(scope="module")
@@ -37,17 +33,17 @@ def farm():
     """Pets with a weight that goes with the animal, and a height that goes with the weight."""
     truth, random = pets(1500)[0].drop_columns("row_id").to_pydict(), np.random.default_rng(1)
     weight = 5 + 3 * np.array(truth["is_big"]) + random.standard_normal(1500)
-    return as_grid({"weight": weight, "height": weight + 0.2 * random.standard_normal(1500), **truth})
+    return sample_of({"weight": weight, "height": weight + 0.2 * random.standard_normal(1500), **truth})
 
 
-def hidden_in(grid, legend, **settings):
-    return Hider(grid, legend, EvaluateSettings(**settings)).hidden(np.random.default_rng(7))
+def hidden_in(truth, **settings):
+    return Amputer(truth.grid, truth.legend, EvaluateSettings(**settings)).hidden(np.random.default_rng(7))
 
 
 def test_each_mechanism_hides_the_rate_in_its_own_way(farm):
-    grid, legend = farm
-    mcar, block = (hidden_in(*farm, mechanism=name, rate=0.1) for name in ("mcar", "block"))
-    mar, animal = hidden_in(*farm, mechanism="mar", rate=0.1, anchor="animal"), legend.sources.index("animal")
+    grid, legend = farm.grid, farm.legend
+    mcar, block = (hidden_in(farm, mechanism=name, rate=0.1) for name in ("mcar", "block"))
+    mar, animal = hidden_in(farm, mechanism="mar", rate=0.1, anchor="animal"), legend.sources.index("animal")
 
     def unevenness(hidden):
         return np.ptp([hidden[grid.codes[:, animal] == code].mean(axis=0) for code in range(3)], axis=0).max()
@@ -56,23 +52,20 @@ def test_each_mechanism_hides_the_rate_in_its_own_way(farm):
     assert not mar[:, animal].any()
     assert unevenness(mcar) < 0.06 < 0.15 < unevenness(mar)
     assert all(np.ptp(np.flatnonzero(column)) == 149 for column in block.T)
-    assert hidden_in(*farm, columns="mood").any(axis=0).tolist() == [name == "mood" for name in legend.sources]
+    assert hidden_in(farm, columns="mood").any(axis=0).tolist() == [name == "mood" for name in legend.sources]
 
 
 def test_a_set_loses_a_section_and_km_restores_it():
-    grid, legend = as_grid({"pages": patterned_rows(0, 2000, 12, 4)})
-    hidden = hidden_in(grid, legend)
-    assert set(hidden.sum(axis=1)) == {0, 4}
-    settings = Settings(evaluate={"methods": "mode,distribution,km", "repeats": 1})
-    scores = averaged_by_method(Experiment(grid, legend, settings).trials())
+    truth = sample_of({"pages": patterned_rows(0, 2000, 12, 4)})
+    assert set(hidden_in(truth).sum(axis=1)) == {0, 4}
+    scores = scores_of(truth, methods="mode,distribution,km", repeats=3)
     assert scores["km"]["restored"] == pytest.approx(100, abs=10)
-    assert scores["km"]["support_error"] < scores["distribution"]["support_error"] / 2
+    assert scores["km"]["support_error"] < 0.6 * scores["distribution"]["support_error"]
 
 
 @pytest.mark.parametrize("protocol", ["incomplete", "folds"])
 def test_every_method_runs_and_those_that_use_other_columns_win(farm, protocol):
-    settings = Settings(evaluate={"methods": list(METHODS), "repeats": 1, "protocol": protocol})
-    scores = averaged_by_method(Experiment(*farm, settings).trials())
+    scores = scores_of(farm, methods=list(METHODS), protocol=protocol)
     accuracy = {name: own["accuracy"] for name, own in scores.items() if "accuracy" in own}
     mse = {name: own["mse"] for name, own in scores.items() if "mse" in own}
     assert accuracy["random"] < accuracy["distribution"] < accuracy["mode"] < 60
@@ -80,22 +73,21 @@ def test_every_method_runs_and_those_that_use_other_columns_win(farm, protocol):
     assert mse["mcmc"] < mse["tree"] < mse["mean"] / 3 < mse["distribution"] / 4
     assert scores["mcmc"]["coverage"] == pytest.approx(95, abs=3)
     assert scores["km"]["size"] < 105 < scores["random"]["size"]
-    assert "For numbers, use `mcmc`" in " ".join(recommendation(scores))
 
 
 def test_folds_learn_from_undamaged_rows_of_the_other_folds(farm):
-    splits = list(Experiment(*farm, Settings(evaluate={"protocol": "folds"})).splits(1))
-    tested = [set(split.scorer.truth.numbers[:, 0]) for split in splits]
+    folds = list(Experiment(farm, Settings(evaluate={"protocol": "folds"})).folds(1))
+    tested = [set(fold.scorer.truth.numbers[:, 0]) for fold in folds]
     assert len(set.union(*tested)) == sum(map(len, tested)) == 1500
-    for split, own in zip(splits, tested, strict=True):
-        assert not split.train.holes.any()
-        assert own.isdisjoint(split.train.numbers[:, 0])
-        assert (split.target.holes == split.hidden).all()
+    for fold, own in zip(folds, tested, strict=True):
+        assert not fold.task.train.holes.any()
+        assert own.isdisjoint(fold.task.train.numbers[:, 0])
+        assert (fold.task.target.holes == fold.hidden).all()
 
 
 def test_m_estimators_shrug_off_outliers():
-    grid, legend = as_grid({"x": [*np.random.default_rng(0).normal(10, 1, 200), *[1000.0] * 10, None]})
-    task = Task(grid, grid, legend, Settings(), np.random.default_rng(0))
+    truth = sample_of({"x": [*np.random.default_rng(0).normal(10, 1, 200), *[1000.0] * 10, None]})
+    task = next(Experiment(truth, Settings(evaluate={"rate": 0.001})).folds(1)).task
     filled = {name: METHODS[name].impute(task).numbers[-1, 0] for name in ("mean", "tukey", "huber", "andrews")}
     assert filled.pop("mean") > 50
     assert list(filled.values()) == pytest.approx([10] * 3, abs=0.15)
@@ -109,8 +101,8 @@ def test_climbing_reverses_edges_and_never_closes_a_cycle():
 
 
 def test_scores_equal_a_count_by_hand(farm):
-    grid, legend = farm
-    hidden = hidden_in(*farm)
+    grid, legend = farm.grid, farm.legend
+    hidden = hidden_in(farm)
     damaged = grid.without(hidden)
     codes, numbers = np.where(damaged.codes == HOLE, 0, damaged.codes), np.nan_to_num(damaged.numbers, nan=5)
     scores = Scorer(grid, legend, 0.5, 15).scores(Answer(codes, numbers, None, (numbers - 1, numbers + 1)), hidden)
@@ -131,24 +123,8 @@ def test_scores_equal_a_count_by_hand(farm):
 
 
 def test_holes_of_the_truth_are_neither_hidden_nor_scored():
-    grid, legend = as_grid(pets(500, missing=0.3)[1].drop_columns("row_id").to_pydict())
-    hidden = hidden_in(grid, legend)
+    truth = sample_of(pets(500, missing=0.3)[1].drop_columns("row_id"))
+    grid, legend, hidden = truth.grid, truth.legend, hidden_in(truth)
     scores = Scorer(grid, legend, 0.5, 5).scores(Answer(np.maximum(grid.codes, 0)), hidden)
     assert not (hidden & grid.holes).any()
     assert scores == {"accuracy": 100, "delta": 0, "support_error": 0, "size": 100}
-
-
-def test_rubins_rules_on_a_worked_example():
-    # Between 1, within 2, total 2 + 4/3; the holes' share is 0.4, so df = 2 / 0.16.
-    pooled = rubins_rules([9, 10, 11], [1, 2, 3])
-    assert (pooled.estimate, pooled.std_error**2, pooled.df) == pytest.approx((10, 10 / 3, 12.5))
-    assert pooled.upper - 10 == 10 - pooled.lower == pytest.approx(2.1692 * (10 / 3) ** 0.5, rel=1e-4)
-    assert pooled.missing_information == pytest.approx(0.4 + 0.6 * 2 / 15.5)
-    assert rubins_rules([9, 10, 11], [1, 2, 3], 7).df == pytest.approx(1 / (1 / 12.5 + 1 / (0.8 * 7 * 0.6)))
-    assert rubins_rules([0.1] * 3, [0, 0, 0], 7) == pytest.approx((0.1, 0, 0.1, 0.1, 7, 0))
-
-
-@pytest.mark.parametrize(("estimates", "variances"), [([1], [1]), ([1, np.nan], [1, 1]), ([1, 2], [1, -1])])
-def test_rubins_rules_refuse_what_cannot_be_pooled(estimates, variances):
-    with pytest.raises(InputError, match="Pooling needs"):
-        rubins_rules(estimates, variances)

@@ -93,7 +93,7 @@ def test_mining_by_groups_matches_brute_force(groups):
     sample = Itemsets.of(rows[:30])
     sampled = Candidates(sample, closed_sets(sample, 1, 10**6), 2)
     mined = mine_partitions(partitioned(as_rows(rows), 5), 40, sampled, KrimpSettings(), groups)
-    assert sorted(as_pairs(Itemsets.concat(mined.blocks))) == sorted(naive.closed_sets(rows, 2).items())
+    assert sorted(as_pairs(Itemsets.concat(mined.collect()))) == sorted(naive.closed_sets(rows, 2).items())
 
 
 def test_an_exploding_support_names_one_that_would_do():

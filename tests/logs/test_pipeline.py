@@ -10,12 +10,10 @@ import time
 import tomllib
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
-from functools import reduce
 from http.client import HTTPConnection
 
 import pandas as pd
 import pytest
-from chispa import assert_df_equality
 from examples import FIREFOX, GOOGLEBOT, IPHONE, free_port, line
 
 from krimp_spark.demo import site
@@ -36,29 +34,11 @@ def written(folder, files):
 
 
 def outline(result, *names):
-    return sorted(tuple(row) for row in result.read("sessions").select(*names).collect())
-
-
-@contextmanager
-def configured(spark, key, value):
-    before = spark.conf.get(key)
-    spark.conf.set(key, value)
-    try:
-        yield
-    finally:
-        spark.conf.set(key, before)
-
-
-@pytest.fixture(params=["", "spark.partitions = 2"], ids=["threads", "spark"])
-def engine(request, spark, monkeypatch):
-    """Settings under which either reads the files, in small splits."""
-    monkeypatch.setattr("krimp_spark.engine.local_lines.CHUNK_BYTES", 9000)
-    with configured(spark, "spark.sql.files.maxPartitionBytes", 9000):
-        yield request.param
+    return sorted(result.rows("sessions", *names))
 
 
 @pytest.mark.end_to_end
-def test_formats_mix_and_w3c_fields_change_in_the_middle_of_a_split_file(cli, engine, tmp_path):
+def test_formats_mix_and_w3c_fields_change_in_the_middle_of_a_split_file(each_cli, small_splits, tmp_path):
     agent, iis = FIREFOX.replace(" ", "+"), ["#Fields: date time c-ip cs-uri-stem cs(User-Agent)\n"]
     iis += [f"2024-05-01 00:01:00 192.0.2.1 /first {agent}\n"] * 150
     iis += ["#Fields: time date cs-uri-stem cs(User-Agent) c-ip\n"]
@@ -66,9 +46,9 @@ def test_formats_mix_and_w3c_fields_change_in_the_middle_of_a_split_file(cli, en
     event = {"time": "2024-05-01T00:20:00Z", "ip": "192.0.2.1", "path": "/json", "user_agent": FIREFOX}
     errors = ["2024/05/01 00:00:00 [error] 7#7: open() failed\n"] * 2
     logs = {"u_ex.log": iis, "a.json.gz": [json.dumps(event)], "access.log": [at(30, "/last")], "error.log": errors}
-    result = cli.succeeds("sessionise", written(tmp_path / "logs", logs), config=engine)
+    result = each_cli.succeeds("sessionise", written(tmp_path / "logs", logs))
     assert outline(result, "page_views", "pages") == [(302, ["/first", "/json", "/last", "/second"])]
-    assert [row.line for row in result.read("rejects").collect()] == [303]
+    assert result.column("rejects", "line") == [303]
     assert "Passed over (error log): error.log." in result.printed
 
 
@@ -81,7 +61,7 @@ def test_a_mismatch_shows_the_line_and_the_field_but_nothing_private(cli, tmp_pa
     )
 
 
-def test_a_copy_counts_once_but_a_repeated_line_twice(cli, engine, tmp_path):
+def test_a_copy_counts_once_but_a_repeated_line_twice(each_cli, small_splits, tmp_path):
     lines = [at(0, "/a"), at(0, "/a"), at(1, "/b"), at(2, "/c")]
     files = {
         "access.log.1": lines,
@@ -89,20 +69,19 @@ def test_a_copy_counts_once_but_a_repeated_line_twice(cli, engine, tmp_path):
         "snapshot": [*lines[:3], lines[3][:25]],
         "other-server.log": [lines[0], at(3, "/d")],
     }
-    result = cli.succeeds("sessionise", written(tmp_path / "logs", files), config=engine)
+    result = each_cli.succeeds("sessionise", written(tmp_path / "logs", files))
     counts = result.manifest["counts"]
     assert outline(result, "page_views") == [(6,)]
     assert (counts["lines"], counts["rejected"], counts["filtered_by_reason"]) == (14, 0, {"copy of another file": 8})
 
 
-def test_time_is_right_across_files_and_a_change_of_the_clocks(cli, spark, tmp_path):
+def test_time_is_right_across_files_and_a_change_of_the_clocks(cli, tmp_path):
     autumn = [line("/a", time).replace("01/May", "27/Oct") for time in ("02:50:00 +0200", "02:05:00 +0100")]
     files = {"1.log": [at(640, "/c"), at(600, "/a"), autumn[0]], "2.log": [at(620, "/b"), at(600, "/0a"), autumn[1]]}
-    with configured(spark, "spark.sql.session.timeZone", "Asia/Kathmandu"):
-        sessions = cli.succeeds("sessionise", written(tmp_path / "logs", files)).read("sessions")
-    found = sessions.selectExpr("unix_seconds(start)", "unix_seconds(end) - unix_seconds(start)", "entry_page")
+    sessions = outline(cli.succeeds("sessionise", written(tmp_path / "logs", files)), "start", "end", "entry_page")
+    found = [(start, (end - start).seconds, page) for start, end, page in sessions]
     starts = MAY + timedelta(hours=10), datetime(2024, 10, 27, 0, 50, tzinfo=UTC)
-    assert sorted(found.collect()) == [(starts[0].timestamp(), 2400, "/0a"), (starts[1].timestamp(), 900, "/a")]
+    assert found == [(starts[0], 2400, "/0a"), (starts[1], 900, "/a")]
 
 
 def test_monitors_are_cut_and_crawlers_left_out_each_with_its_count(cli, tmp_path):
@@ -115,7 +94,6 @@ def test_monitors_are_cut_and_crawlers_left_out_each_with_its_count(cli, tmp_pat
     assert "One address is behind 71% of the page views" in result.printed
 
 
-@pytest.mark.end_to_end
 def test_daily_runs_equal_one_run_and_leave_far_files_unread(cli, tmp_path):
     chance, days = random.Random(0), {day: [] for day in range(-3, 7)}
     hits = [(chance.uniform(-3, 7) * 1440, f"192.0.2.{chance.randrange(12)}") for _ in range(5000)]
@@ -125,22 +103,28 @@ def test_daily_runs_equal_one_run_and_leave_far_files_unread(cli, tmp_path):
     logs = written(tmp_path / "logs", {f"{day}.log{'.gz' * (day % 2)}": lines for day, lines in days.items()})
     os.utime(logs / "-3.log.gz", (0, (MAY - timedelta(days=2)).timestamp()))
 
-    whole = cli.succeeds("sessionise", logs, output="whole").read("sessions")
+    whole = cli.succeeds("sessionise", logs, output="whole")
     daily = [
         cli.succeeds("sessionise", logs, "--from", f"2024-05-0{day}", "--until", f"2024-05-0{day + 1}", output=str(day))
         for day in (1, 2, 3)
     ]
-    together = reduce(type(whole).union, (each.read("sessions") for each in daily))
-    wanted = whole.where("start >= '2024-05-01 00:00:00Z' and start < '2024-05-04 00:00:00Z'")
-    assert_df_equality(wanted.orderBy("session_id"), together.orderBy("session_id"))
+    wanted = [row for row in whole.rows("sessions") if MAY <= row[1] < MAY + timedelta(days=3)]
+    assert sorted(row for each in daily for row in each.rows("sessions")) == wanted
     for each in daily:
         counts = each.manifest["counts"]
         assert (counts["files"], counts["files_outside_window"]) == (3, 7)
-        assert counts["lines"] - counts["filtered"] == each.read("sessions").groupBy().sum("page_views").first()[0]
+        assert counts["lines"] - counts["filtered"] == sum(each.column("sessions", "page_views"))
 
     written(logs, {"error.log": ["[error] it failed\n"] * 2})
     empty = cli.succeeds("sessionise", logs, "--from", "2025-01-01").read("sessions")
-    assert (empty.count(), empty.schema) == (0, whole.schema)
+    assert (len(empty), empty.schema) == (0, whole.read("sessions").schema)
+
+
+def test_a_link_to_a_gzip_is_read_for_a_window(each_cli, tmp_path):
+    old = written(tmp_path / "archive", {"old.gz": [at(minute) for minute in range(-9000, 300, 3)]})
+    logs = written(tmp_path / "logs", {"new.log": [at(9000)]})
+    (logs / "old.log.gz").symlink_to(old / "old.gz")
+    assert each_cli.succeeds("sessionise", logs, "--from", "2024-05-01").manifest["counts"]["kept"] == 101
 
 
 def test_files_joined_newest_first_are_not_taken_for_later_ones(cli, tmp_path):
@@ -168,7 +152,7 @@ def test_events_in_parquet_or_a_catalog_give_the_sessions_of_their_log(cli, spar
     expected = cli.succeeds("sessionise", written(tmp_path / "logs", {"a.log": log}), *window, output="text")
     for source in (tmp_path / "events", "log_events"):
         result = cli.succeeds("sessionise", source, *window, config=fields)
-        assert_df_equality(result.read("sessions"), expected.read("sessions"))
+        assert result.rows("sessions") == expected.rows("sessions")
     assert 'time = "my_column"' in cli.fails("sessionise", "log_events")
 
 
@@ -184,11 +168,11 @@ def test_robots_are_imputed_where_agents_are_missing(cli, tmp_path):
         lines += [at(number, path, address=address, agent=agent) for path in paths]
     lines += [at(699, "/a", address="::2", agent=None), at(700, "/b", address="::2", agent=IPHONE)]
     result = cli.succeeds("sessionise", written(tmp_path / "logs", {"a.log": lines}))
-    sessions, counts = result.read("sessions"), result.manifest["counts"]
+    counts = result.manifest["counts"]
     assert counts["without_agent"] == pytest.approx(n_people, rel=0.05)
-    assert counts["without_agent"] + result.read("robots").count() == 500
-    assert counts["kept"] == sessions.groupBy().sum("page_views").first()[0]
-    assert [row.page_views for row in sessions.where("os = 'iOS'").collect()] == [2]
+    assert counts["without_agent"] + len(result.read("robots")) == 500
+    assert counts["kept"] == sum(result.column("sessions", "page_views"))
+    assert [views for views, system in result.rows("sessions", "page_views", "os") if system == "iOS"] == [2]
 
 
 def test_an_outage_is_printed_as_settings_and_not_filled(cli, tmp_path):
@@ -213,11 +197,11 @@ def test_fifty_thousand_pages_leave_a_bounded_vocabulary(cli, tmp_path):
     assert 5000 <= len(pd.read_parquet(tmp_path / "out/model")) < 5100
 
 
-def test_megabytes_on_one_line_stop_nothing(cli, engine, tmp_path):
-    logs = written(tmp_path / "logs", {"a.log.gz": [at(0), '"' * 2**23, "\n", "\0" * 2**23, at(1), at(2)]})
-    result = cli.succeeds("sessionise", logs, config=engine)
+def test_megabytes_on_one_line_stop_nothing(each_cli, tmp_path):
+    logs = written(tmp_path / "logs", {"a.log.gz": [at(0), '"' * 2**26, "\n", "\0" * 2**23, at(1), at(2)]})
+    result = each_cli.succeeds("sessionise", logs)
     assert outline(result, "page_views") == [(3,)]
-    assert [row[1:] for row in result.read("rejects").collect()] == [(2, "longer than 65,536 bytes")]
+    assert result.rows("rejects", "line", "reason") == [(2, "longer than 65,536 bytes")]
 
 
 LOG_FORMAT = """log_format own '$msec|$host|$remote_addr|$http_x_forwarded_for|$cookie_sid|$upstream_response_time|'
@@ -272,6 +256,6 @@ def test_a_real_nginx_logs_the_sessions_that_it_was_sent(cli, tmp_path):
         ),
         *[("iOS", "from.example", "shop.example/a", "shop.example/a", ["shop.example/a"])] * 2,
     ]
-    published = f"{result.read('sessions').collect()} {result.manifest} {result.printed}"
+    published = f"{result.rows('sessions')} {result.manifest} {result.printed}"
     assert "secret" not in published
     assert "198.51" not in published

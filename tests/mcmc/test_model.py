@@ -10,7 +10,7 @@ from krimp_spark import rubins_rules
 from krimp_spark.errors import InputError
 from krimp_spark.mcmc import model as fitting
 from krimp_spark.mcmc.filling import Filling
-from krimp_spark.partitions.interface import LocalPartitions
+from krimp_spark.partitions.threads import in_memory
 from krimp_spark.settings.schema import Settings
 from krimp_spark.tables.numbers import Field, hole_names, read_numbers, with_numbers
 from krimp_spark.tables.profile import Profile
@@ -22,9 +22,9 @@ def fitted(columns, /, order=None, partitions=1, seed=0, **mcmc):
     n_rows = len(next(iter(columns.values())))
     batch, settings = pa.record_batch(columns | {"id": np.arange(n_rows)}), Settings(seed=seed, mcmc=mcmc)
     parts = np.array_split(np.arange(n_rows) if order is None else order, partitions)
-    batches = LocalPartitions([batch.take(part) for part in parts])
+    batches = in_memory([batch.take(part) for part in parts])
     model, roles = fitting.fit(batches, Profile.gather(batches, seed, fitting.SAMPLE_ROWS), settings)
-    return Filling(model, batch, seed), roles.notes
+    return Filling(model, batch, seed), roles.remarks
 
 
 def holed(values, random, share=0.3):

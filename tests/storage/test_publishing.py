@@ -1,39 +1,24 @@
-import json
 import os
-import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
-from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
-from chispa import assert_df_equality
+from command_line import read_sorted
 from examples import pets
 
-from krimp_spark import KrimpImputerModel, McmcImputerModel
 from krimp_spark.demo import site
-from krimp_spark.engine import leases
-from krimp_spark.engine.files import Location
-from krimp_spark.engine.publishing import publishing
-from krimp_spark.engine.results import FORMAT_VERSION, whole_result, write_manifest
 from krimp_spark.errors import InputError
-
-STORED = Path(__file__).parents[1] / "stored"
+from krimp_spark.storage import leases
+from krimp_spark.storage.locations import Location
+from krimp_spark.storage.publishing import publishing
+from krimp_spark.storage.results import whole_result, write_manifest
 
 
 @pytest.fixture(autouse=True)
 def quick_leases(monkeypatch):
     monkeypatch.setattr(leases, "RENEWAL_SECONDS", 0.02)
-
-
-@pytest.fixture
-def store(spark, tmp_path):
-    """A Hadoop file system that is treated as an object store is, and keeps its files in `tmp_path`."""
-    spark._jsc.hadoopConfiguration().set(
-        f"fs.viewfs.mounttable.t{tmp_path.name[-1]}{id(tmp_path)}.link./data", tmp_path.as_uri()
-    )
-    return f"viewfs://t{tmp_path.name[-1]}{id(tmp_path)}/data"
 
 
 def publish(output, text, meanwhile=lambda: None):
@@ -57,11 +42,13 @@ class Killed(BaseException):
     pass
 
 
-@pytest.mark.parametrize("kind", ["exchange", "two renames", "object store"])
-def test_a_writer_that_dies_at_any_step_leaves_nothing_partial(kind, spark, store, tmp_path, monkeypatch):
-    output, seen = Location.of(spark, f"{store if kind == 'object store' else tmp_path}/out"), []
+@pytest.mark.parametrize("kind", ["exchange", "two renames", pytest.param("object store", marks=pytest.mark.jvm)])
+def test_a_writer_that_dies_at_any_step_leaves_nothing_partial(kind, request, tmp_path, monkeypatch):
+    output, seen = Location.of(f"{tmp_path}/out"), []
+    if kind == "object store":
+        output = Location.of(f"{request.getfixturevalue('store')}/out", request.getfixturevalue("spark"))
     if kind == "two renames":
-        monkeypatch.setattr(type(output), "exchange", Location.exchange)
+        monkeypatch.setattr(type(output), "exchange", lambda *_: False)
     monkeypatch.setattr(leases, "_has_ended", lambda _: True)
     publish(output, b"old")
     for fatal in count():
@@ -90,7 +77,7 @@ def test_a_writer_that_dies_at_any_step_leaves_nothing_partial(kind, spark, stor
 
 
 def test_of_writers_that_start_at_once_one_goes_ahead(tmp_path):
-    output, start, refusals = Location.of(None, f"{tmp_path}/out"), threading.Barrier(4), threading.Semaphore(0)
+    output, start, refusals = Location.of(f"{tmp_path}/out"), threading.Barrier(4), threading.Semaphore(0)
 
     def contend(number):
         start.wait()
@@ -109,7 +96,7 @@ def test_of_writers_that_start_at_once_one_goes_ahead(tmp_path):
 def test_a_lease_expires_and_its_holder_may_then_not_publish(tmp_path, monkeypatch):
     monkeypatch.setattr(leases, "EXPIRY_SECONDS", 0.2)
     monkeypatch.setattr(leases.Lease, "_keep_renewing", lambda _: None)
-    output = Location.of(None, f"{tmp_path}/out")
+    output = Location.of(f"{tmp_path}/out")
     with pytest.raises(InputError, match="another took over"):
         publish(output, b"sleeper", lambda: publish(output, b"successor"))
     assert content(output) == b"successor"
@@ -126,9 +113,7 @@ def test_another_file_system_gives_the_local_result_with_ansi_on_or_off(ansi, cl
     finally:
         spark.conf.set("spark.sql.ansi.enabled", before)
     for table in ("impute/data", "mcmc/median"):
-        assert_df_equality(
-            *(each.orderBy("session_id") for each in (spark.read.parquet(f"{store}/far/{table}"), expected.read(table)))
-        )
+        assert read_sorted(tmp_path / "far" / table).to_pylist() == expected.read(table).to_pylist()
 
 
 def test_run_resumes_after_its_last_finished_stage_unless_something_changed(cli, tmp_path, monkeypatch):
@@ -137,7 +122,7 @@ def test_run_resumes_after_its_last_finished_stage_unless_something_changed(cli,
 
     def interrupted():
         with monkeypatch.context() as patch:
-            patch.setattr("krimp_spark.frames.numbers.mcmc", lambda *_: 1 / 0)
+            patch.setattr("krimp_spark.mcmc.pipeline.mcmc", lambda *_: 1 / 0)
             with pytest.raises(ZeroDivisionError):
                 cli.succeeds("run", log)
 
@@ -145,7 +130,7 @@ def test_run_resumes_after_its_last_finished_stage_unless_something_changed(cli,
     resumed = cli.succeeds("run", log)
     assert resumed.manifest["metrics"]["resumed"] == ["sessionise", "impute"]
     assert resumed.manifest["counts"] == expected.manifest["counts"]
-    assert_df_equality(*(each.read("impute/data").orderBy("session_id") for each in (resumed, expected)))
+    assert resumed.rows("impute/data") == expected.rows("impute/data")
     assert "What goes together" in (resumed.folder / "report.html").read_text()
     interrupted()
     assert cli.succeeds("run", log, "--seed", 1).manifest["metrics"]["resumed"] == []
@@ -169,26 +154,9 @@ def test_a_damaged_result_is_refused_by_name(cli, tmp_path, damage, cause):
     assert cause in cli.fails("impute", tmp_path / "sessions")
 
 
-@pytest.mark.end_to_end
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-@pytest.mark.parametrize(("command", "kind"), [("impute", KrimpImputerModel), ("mcmc", McmcImputerModel)])
-def test_a_stored_result_of_each_version_opens_and_its_model_fills_as_it_did(cli, tmp_path, version, command, kind):
-    stored = shutil.copytree(STORED / str(version), tmp_path / "stored")
-    again = cli.succeeds(command, stored / "table.parquet", "--model", stored / command)
-    order = [name for name in ("row_id", "imputation") if name in again.read("data").columns]
-    then, now = (
-        pq.read_table(each / "data").to_pandas().sort_values(order) for each in (stored / command, again.folder)
-    )
-    assert json.loads(then.to_json(orient="records", double_precision=6)) == json.loads(
-        now.to_json(orient="records", double_precision=6)
-    )
-    assert whole_result(Location.of(None, str(stored / command)))["format_version"] == version
-    assert kind.load(str(stored / command)).fitted
-
-
 @pytest.mark.parametrize("name", ["report.html.pdf", "_notes.txt", "a/mine.csv"])
 def test_a_users_file_in_a_result_is_never_deleted(tmp_path, name):
-    publish(output := Location.of(None, f"{tmp_path}/out"), b"old")
+    publish(output := Location.of(f"{tmp_path}/out"), b"old")
     (output / name).write(b"mine")
     with pytest.raises(InputError, match="did not write"):
         publish(output, b"new")
@@ -216,6 +184,17 @@ def test_the_model_that_fills_better_is_promoted(cli, tmp_path):
     for candidate, current, is_promoted in ((good, bad, True), (bad, good, False), (good, good, True)):
         result = cli.succeeds("promote", table, "--candidate", candidate, "--current", current)
         assert result.manifest["metrics"]["promoted"] == is_promoted
-        assert result.read("model").collect() == cli.spark.read.parquet(f"{good}/model").collect()
+        assert result.read("model") == read_sorted(good / "model")
     scores = cli.succeeds("evaluate", table, "--methods", "distribution", "--model", result.folder, output="scores")
     assert scores.manifest["metrics"]["best"]["cells"] == "model"
+
+
+def test_tables_on_another_file_system_are_read_as_local_ones_are(cli, store, tmp_path):
+    holes = pets(600)[1].drop_columns("row_id")
+    holes.to_pandas().to_csv(tmp_path / "a.csv", index=False)
+    for code, part in {"007": holes[:250], "012": holes[250:]}.items():
+        (tmp_path / f"parts/zip={code}").mkdir(parents=True)
+        pq.write_table(part, tmp_path / f"parts/zip={code}/a.parquet")
+    for name in ("a.csv", "parts"):
+        near = cli.succeeds("impute", tmp_path / name, "--method", "kc", output="near")
+        assert cli.succeeds("impute", f"{store}/{name}", "--method", "kc").rows("data") == near.rows("data")

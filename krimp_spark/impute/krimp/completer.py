@@ -1,6 +1,7 @@
-"""Choosing a completion for each row: the shortest (SC), or one with chance 2^-length (KC's CHOICE).
+"""Completing rows from a code table: by the shortest completion (SC), or with probability 2^-length (KC).
 
-A row's completions are listed while they are few, once for all identical rows, and sampled otherwise.
+The second is the function CHOICE of the paper. A row's completions are listed if it lacks only cells and has few
+completions. Otherwise they are sampled, which the paper does not do.
 """
 
 from typing import NamedTuple
@@ -9,6 +10,7 @@ import numpy as np
 
 from krimp_spark.codetable.cover import Coder, move_to, new_coder, row_length
 from krimp_spark.codetable.table import CodeTable
+from krimp_spark.impute.fills import Fills
 from krimp_spark.impute.krimp.gibbs import Sampler, new_sampler, sample
 from krimp_spark.impute.krimp.slots import (
     ABSENT,
@@ -31,24 +33,26 @@ from krimp_spark.kernels.randomness import derive, uniform
 
 
 class Completer(NamedTuple):
-    """All that a partition needs to complete its rows, and to do it alike every time."""
+    """Fills rows from a code table. A row's result depends only on these fields and on that row."""
 
     table: CodeTable
     offsets: Floats  # [item]: bits taken off a row for holding it
     kinds: HoleKinds
-    shortest: bool
-    stream: int  # tells apart the draws of different iterations
+    choice: str  # "shortest" or "draw"
+    stream: int  # gives each iteration its own random numbers
+    n_shards: int = 1  # only `balanced` needs more, which a code table does not offer
 
     def fills(self, rows: Rows) -> Itemsets:
-        """For each row, the items that its holes get."""
-        return self.fills_and_expectation(rows)[0]
+        """Return, for each row, the items that are filled in."""
+        return self.choose(rows).by_row(rows.size)
 
     def completed(self, rows: Rows) -> Rows:
+        """Return the rows with the filled items added and no holes left."""
         no_holes = rows.holes.keep_entries(np.zeros(len(rows.holes.items), bool))
         return Rows(rows.observed.union(self.fills(rows)), no_holes, rows.keys)
 
-    def fills_and_expectation(self, rows: Rows) -> tuple[Itemsets, Floats]:
-        """Also gives the expected number of times that each set member is filled in."""
+    def choose(self, rows: Rows) -> Fills:
+        """Fill the rows' holes. The result has no probabilities, and expected counts only for set members."""
         incomplete = np.flatnonzero(self.kinds.incomplete(rows))
         classes = rows.observed.take(incomplete).classes() * rows.size + rows.holes.take(incomplete).classes()
         order = np.argsort(classes)
@@ -58,22 +62,26 @@ class Completer(NamedTuple):
 
         coder = new_coder(self.table, self.offsets)
         slots, sampler = new_slots(self.kinds, self.table.n_items), new_sampler(self.table, coder, self.kinds)
-        owners, items = _complete(coder, slots, sampler, self.kinds, rows, runs, self.shortest)
-        return Itemsets.from_pairs(owners, items, rows.size), sampler.expected
+        owners, items = _complete(coder, slots, sampler, self.kinds, rows, runs, self.choice == "shortest")
+        return Fills(owners, items, np.full(len(items), np.nan), sampler.expected)
 
 
 @kernel
 def _complete(
     coder: Coder, slots: Slots, sampler: Sampler, kinds: HoleKinds, rows: Rows, runs: Itemsets, shortest: bool
 ) -> tuple[Ints, Ints]:
-    """Fill each run of identical rows. Returns (row, item) pairs."""
+    """Fill the rows, and return the row and the item of each fill.
+
+    Each set in `runs` lists identical rows, whose completions are weighed once for all. The runs are sorted by their
+    items, so the coder changes little from one to the next.
+    """
     owners, items, held = [], [], -1
     for run in range(len(runs.counts)):
         alike = runs.items[runs.starts[run] : runs.starts[run + 1]]
         move_to(coder, rows.observed, held, alike[0])
         held = alike[0]
         n_cells, n_slots = open_slots(slots, kinds, rows, held)
-        n_listed = _list_completions(coder, slots, n_cells) if n_slots == n_cells else 0
+        n_listed = _list_completions(coder, slots, n_cells) if 0 < n_cells == n_slots else 0
         for row in alike:
             if n_listed:
                 digits = pick(slots.weights, n_listed, uniform(rows.keys[row], 0), shortest)
@@ -93,7 +101,10 @@ def _complete(
 
 @step
 def _list_completions(coder: Coder, slots: Slots, n_cells: int) -> int:
-    """Weigh all completions, numbered with a digit a cell. Returns how many, or 0 if they are too many."""
+    """Put every completion's weight in `slots.weights`. Return their number, or 0 if there are too many.
+
+    A completion's number has one digit for each cell, and the first cell's is the lowest.
+    """
     count = n_values(slots, 0)
     for cell in range(1, n_cells):
         count *= n_values(slots, cell)

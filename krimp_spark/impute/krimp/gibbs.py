@@ -1,8 +1,9 @@
-"""Completing a row that has too many completions to list.
+"""Gibbs sampling of a row that has too many completions to list.
 
-Each slot is redrawn in turn given the rest, or for SC set to its shortest value. Such single steps cannot
-leave one pattern for another when cells go together, as device, browser and system do. So the cells start
-from one of several whole guesses, picked by importance weight, which has about the right distribution.
+The paper considers every completion. Here each slot is redrawn in turn given the others, or for SC set to its
+shortest value, so the result is approximate. Such single steps cannot move from one pattern to another when cells go
+together, as device, browser and system do. So the cells start from one of several joint guesses, which is picked by
+importance weight and has about the right distribution.
 """
 
 import math
@@ -23,12 +24,14 @@ SWEEPS = 4
 
 
 class Sampler(NamedTuple):
+    """The look-up tables and scratch arrays of Gibbs sampling."""
+
     item_usage: Ints
     cell_kind: Ints  # [item]: the kind of the cell that can hold it; members share one that is never open
     open_from: Ints  # [kind]: its cell's slot in this row, or -1
     best_guess: Ints  # [slot]
-    lone_chance: Floats  # [item]: its chance as a member where it completes no pattern
-    expected: Floats  # [item]: those chances, summed over the rows so far
+    lone_probability: Floats  # [item]: its probability as a member, where it completes no pattern
+    expected: Floats  # [item]: a member's probabilities in the last sweep, summed over the rows so far
 
 
 def new_sampler(table: CodeTable, coder: Coder, kinds: HoleKinds) -> Sampler:
@@ -49,7 +52,11 @@ def new_sampler(table: CodeTable, coder: Coder, kinds: HoleKinds) -> Sampler:
 def sample(
     coder: Coder, slots: Slots, sampler: Sampler, n_cells: int, n_slots: int, key: np.uint64, shortest: bool
 ) -> None:
-    """Fill a row's empty slots."""
+    """Fill a row's empty slots by `SWEEPS` sweeps, and leave the result in `slots.chosen`.
+
+    An item that completes no pattern adds just its own code length, so most alternatives need no new cover. If
+    `shortest`, a member is added only if it makes the row strictly shorter.
+    """
     if n_cells > 1:
         _start_cells(coder, slots, sampler, n_cells, mix(key, SWEEPS), shortest)
     for sweep in range(SWEEPS):
@@ -62,19 +69,20 @@ def sample(
             if slots.chosen[slot] != ABSENT:
                 choose(coder, slots, slot, ABSENT)
                 length = row_length(coder)
-            longer, chance = length + coder.item_length[item], sampler.lone_chance[item]
+            longer, probability = length + coder.item_length[item], sampler.lone_probability[item]
             if completes_pattern(coder, item):
                 longer = length_with(coder, item)
-                chance = 1 / (1 + 2 ** ((longer - length) / BIT))
-            if (0.5 if shortest else uniform(sweep_key, slot)) < chance:
+                probability = 1 / (1 + 2 ** ((longer - length) / BIT))
+            if (0.5 if shortest else uniform(sweep_key, slot)) < probability:
                 choose(coder, slots, slot, item)
                 length = longer
             if sweep == SWEEPS - 1:
-                sampler.expected[item] += chance
+                sampler.expected[item] += probability
 
 
 @step
 def _redraw_cell(coder: Coder, slots: Slots, cell: int, draw: float, shortest: bool) -> None:
+    """Draw one cell's value with probability proportional to 2^-length, given the rest of the row."""
     choose(coder, slots, cell, ABSENT)
     length, count = row_length(coder), n_values(slots, cell)
     for place in range(count):
@@ -87,18 +95,21 @@ def _redraw_cell(coder: Coder, slots: Slots, cell: int, draw: float, shortest: b
 
 @step
 def _start_cells(coder: Coder, slots: Slots, sampler: Sampler, n_cells: int, key: np.uint64, shortest: bool) -> None:
-    """Keep one guess, with chance proportional to 2^-length over the chance of guessing it."""
+    """Guess all cells `GUESSES` times, and keep one guess by importance resampling.
+
+    A guess's weight is 2^-length over the probability of guessing it. If `shortest`, the first shortest is kept.
+    """
     for cell in range(n_cells):
         sampler.open_from[slots.subject[cell]] = cell
     least = np.inf
     for guess in range(GUESSES):
         guess_key = mix(key, guess)
-        log_chance = _guess(coder, slots, sampler, n_cells, guess_key)
-        # In a race of exponential clocks, each wins in proportion to its rate.
-        handicap = log_chance + math.log2(-math.log1p(-uniform(guess_key, n_cells)))
-        finish = row_length(coder) / BIT + (0.0 if shortest else handicap)
-        if finish < least:
-            least = finish
+        log_probability = _guess(coder, slots, sampler, n_cells, guess_key)
+        # The least of several exponential variables is each one with probability proportional to its rate.
+        noise = log_probability + math.log2(-math.log1p(-uniform(guess_key, n_cells)))
+        score = row_length(coder) / BIT + (0.0 if shortest else noise)
+        if score < least:
+            least = score
             for cell in range(n_cells):
                 sampler.best_guess[cell] = slots.chosen[cell]
         clear(coder, slots, n_cells)
@@ -109,8 +120,12 @@ def _start_cells(coder: Coder, slots: Slots, sampler: Sampler, n_cells: int, key
 
 @step
 def _guess(coder: Coder, slots: Slots, sampler: Sampler, n_cells: int, key: np.uint64) -> float:
-    """Fill the cells in turn, each value by the usage of its elements that the row can still contain."""
-    log_chance = 0.0
+    """Draw the cells in turn, and return log2 of the probability of this guess.
+
+    A value's weight is one more than its own usage, plus the usage of its patterns that the open cells can still
+    complete.
+    """
+    log_probability = 0.0
     for cell in range(n_cells):
         total, count = 0.0, n_values(slots, cell)
         for place in range(count):
@@ -123,13 +138,14 @@ def _guess(coder: Coder, slots: Slots, sampler: Sampler, n_cells: int, key: np.u
             slots.weights[place] = usage
             total += usage
         place = pick(slots.weights, count, uniform(key, cell), False)
-        log_chance += math.log2(slots.weights[place] / total)
+        log_probability += math.log2(slots.weights[place] / total)
         choose(coder, slots, cell, value(slots, cell, place))
-    return log_chance
+    return log_probability
 
 
 @step
 def _items_in_open_cells(coder: Coder, sampler: Sampler, pattern: int, first_open: int) -> int:
+    """Count the pattern's items that belong to the cells from slot `first_open` on."""
     count = 0
     for item in coder.patterns.items[coder.patterns.starts[pattern] : coder.patterns.starts[pattern + 1]]:
         count += sampler.open_from[sampler.cell_kind[item]] >= first_open

@@ -1,4 +1,4 @@
-"""The open questions of one row, and weighted choices among their answers."""
+"""The unknown variables of one row, called slots, and weighted choices among their values."""
 
 from typing import NamedTuple
 
@@ -15,13 +15,13 @@ MAX_ENUMERATED = 512
 
 
 class Slots(NamedTuple):
-    """A slot is a cell, or a member that the row may have. Cells come first."""
+    """The slots of one row: first its null cells, and then the set members that it may have."""
 
     options: Itemsets  # of each hole kind
-    subject: Ints  # a cell's kind, or a member's item
-    chosen: Ints  # the item that is in the row now, or ABSENT
+    subject: Ints  # [slot]: a cell's kind, or a member's item
+    chosen: Ints  # [slot]: the item that is in the row now, or ABSENT
     listed_for: Ints  # [item]: the last row that had it, or had a slot for it
-    weights: Floats
+    weights: Floats  # scratch: the code lengths of the alternatives, and then their weights
 
 
 def new_slots(kinds: HoleKinds, n_items: int) -> Slots:
@@ -36,7 +36,10 @@ def new_slots(kinds: HoleKinds, n_items: int) -> Slots:
 
 @step
 def open_slots(slots: Slots, kinds: HoleKinds, rows: Rows, row: int) -> tuple[int, int]:
-    """Returns the number of cells, and of all slots."""
+    """List the slots of one row, and return the number of cells and the number of all slots.
+
+    A member gets no slot if the row shows it, and only one if several holes hide it.
+    """
     holes, options = rows.holes.items[rows.holes.starts[row] : rows.holes.starts[row + 1]], kinds.options
     n_slots = 0
     for kind in holes:
@@ -57,16 +60,19 @@ def open_slots(slots: Slots, kinds: HoleKinds, rows: Rows, row: int) -> tuple[in
 
 @step
 def n_values(slots: Slots, cell: int) -> int:
+    """Return the number of values that the cell in a slot can take."""
     return slots.options.starts[slots.subject[cell] + 1] - slots.options.starts[slots.subject[cell]]
 
 
 @step
 def value(slots: Slots, cell: int, place: int) -> int:
+    """Return the item of a cell's value number `place`. Values go from frequent to rare."""
     return slots.options.items[slots.options.starts[slots.subject[cell]] + place]
 
 
 @step
 def choose(coder: Coder, slots: Slots, slot: int, item: int) -> None:
+    """Put an item, or ABSENT, in a slot, and update the coder's row to match."""
     if slots.chosen[slot] != item:
         if slots.chosen[slot] != ABSENT:
             remove(coder, slots.chosen[slot])
@@ -77,13 +83,14 @@ def choose(coder: Coder, slots: Slots, slot: int, item: int) -> None:
 
 @step
 def clear(coder: Coder, slots: Slots, n_slots: int) -> None:
+    """Empty the first `n_slots` slots."""
     for slot in range(n_slots):
         choose(coder, slots, slot, ABSENT)
 
 
 @step
 def lengths_to_weights(values: Floats, count: int) -> None:
-    """2^-length, scaled so that the shortest has weight 1."""
+    """Turn the first `count` code lengths, given in `BIT`s, into 2^-length, scaled so that the shortest gets 1."""
     least = np.inf
     for length in values[:count]:
         least = min(least, length)
@@ -93,7 +100,10 @@ def lengths_to_weights(values: Floats, count: int) -> None:
 
 @step
 def pick(weights: Floats, count: int, draw: float, shortest: bool) -> int:
-    """A place drawn by weight. For `shortest`, the first with weight 1: the most frequent among equals."""
+    """Return a place below `count` with probability proportional to its weight, given a uniform `draw` in [0, 1).
+
+    If `shortest`, return the first place with weight 1, so that ties go to the most frequent value.
+    """
     total = 0.0
     for place in range(count):
         if shortest and weights[place] == 1:

@@ -1,15 +1,19 @@
-"""One pass of practice on some rows: predict known values as holes would be filled, and add up the gradient.
+"""The loss of a network on masked rows, and its gradient.
 
-A row's pattern sums are kept current as inputs come and go, and so is the sum of the gradients that have
-reached them. An input's own gradient is that sum when it goes, less that sum when it came. So leaving out each
-cell in turn costs no more than reading the row.
+A mask is a set of holes. It is applied to a known row, and the network predicts what it hides in the order in which
+`Chooser` fills holes. The loss is the negative log-likelihood of the true values.
+
+One row gives many predictions, and each differs from the last in an input or two. So the hidden units' sums are
+updated as inputs are turned on and off, and the gradient with respect to those sums is kept as a running total. An
+input's gradient is that total when it is turned off, minus the total when it was turned on. Predicting each cell from
+all the others thus takes time linear in the row's length, not quadratic.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from krimp_spark.impute.network.network import PATTERNS, Network, Singles
+from krimp_spark.impute.network.network import HIDDEN_UNITS, Network, Singles
 from krimp_spark.itemsets.rows import HoleKinds, Rows
 from krimp_spark.itemsets.sets import Itemsets
 from krimp_spark.kernels.arrays import Flags, Ints
@@ -17,45 +21,53 @@ from krimp_spark.kernels.decorators import vector_kernel, vector_step
 from krimp_spark.kernels.randomness import mix, uniform
 
 _NO_VALUE = -1
-_DROPOUT = 0.05
-_FAINT = 0.004  # a smaller error is passed back only now and then, scaled up to this
+_DROPOUT = 0.05  # the probability that a cell is masked although the mask leaves it
+_SMALL_ERROR = 0.004
 
 
-class Course(NamedTuple):
-    """What there is to practise. A lesson is a shape of holes that real rows have, to be cut into a known row."""
+class TrainingSet(NamedTuple):
+    """The known rows to train on, and the masks to apply to them."""
 
     rows: Rows
     kinds: HoleKinds
-    item_kinds: Ints  # each item's column
-    holes: Itemsets  # by lesson
-    members: Itemsets  # by lesson: the set members that its holes hide
-    deck: Ints  # lessons, each as often as it should come up
+    item_columns: Ints  # [item]: its column, which is also the kind of a null in that column
+    masks: Itemsets  # [mask]: its kinds of hole
+    masked_members: Itemsets  # [mask]: the set members that it hides
+    mask_choices: Ints  # masks to draw from, each repeated in proportion to its probability
     rows_vanish: bool  # whether a row ceases to exist when a gap takes all its members
 
 
-class _Desk(NamedTuple):
+class _Workspace(NamedTuple):
+    """The network, and the scratch arrays that are reused from row to row."""
+
     network: Network
     gradient: Network
-    sums: Singles
-    sum_errors: Singles
-    responses: Singles
-    response_errors: Singles
-    chances: Singles
+    sums: Singles  # [unit]: its bias plus the weights of the inputs that are on
+    sum_gradients: Singles  # [unit]: the gradient with respect to `sums`, added up over this row's predictions
+    activations: Singles  # [unit]
+    activation_gradients: Singles  # [unit]: added up since the activations were last computed
+    logits: Singles  # [item]: a cell's logits, and then their exponentials
     values: Ints  # [kind]: the row's value in each cell
-    is_hidden: Flags  # [kind]
-    marks: Ints  # [3, item]: the last visit in which a member was in the row, unknown in it, and hidden
-    learns: bool
+    is_masked: Flags  # [kind]
+    marks: Ints  # [3, item]: the last visit in which a member was present, unknown, and masked; never cleared
+    is_training: bool
 
 
-_PRESENT, _UNKNOWN, _HIDDEN = range(3)
+_PRESENT, _UNKNOWN, _MASKED = range(3)
 
 
 @vector_kernel
-def practise(network: Network, gradient: Network, course: Course, chosen: Ints, stream: int, learns: bool) -> float:
-    """Adds to `gradient` if it `learns`, and otherwise returns the negative log-likelihood."""
-    n_items, n_kinds = len(network.biases), len(course.kinds.is_cell)
-    vectors = np.zeros((4, PATTERNS), np.float32)
-    desk = _Desk(
+def backpropagate(
+    network: Network, gradient: Network, data: TrainingSet, chosen: Ints, stream: int, is_training: bool
+) -> float:
+    """Visit the `chosen` rows, each under a random mask, and add up the gradient or the loss.
+
+    If `is_training`, the gradient is added to `gradient` and 0 is returned. Otherwise the loss is returned, in nats.
+    The masks depend only on `stream`, the rows' keys and their places in `chosen`.
+    """
+    n_items, n_kinds = len(network.output_biases), len(data.kinds.is_cell)
+    vectors = np.zeros((4, HIDDEN_UNITS), np.float32)
+    work = _Workspace(
         network,
         gradient,
         vectors[0],
@@ -66,166 +78,188 @@ def practise(network: Network, gradient: Network, course: Course, chosen: Ints, 
         np.full(n_kinds, _NO_VALUE),
         np.zeros(n_kinds, np.bool_),
         np.full((3, n_items), -1),
-        learns,
+        is_training,
     )
     loss = 0.0
     for visit, row in enumerate(chosen):
-        key = mix(mix(course.rows.keys[row], stream), visit)
-        lesson = course.deck[int(uniform(key, 0) * len(course.deck))]
-        if _mark(desk, course, row, lesson, visit):
-            loss += _visit(desk, course, row, lesson, visit, key)
+        key = mix(mix(data.rows.keys[row], stream), visit)
+        mask = data.mask_choices[int(uniform(key, 0) * len(data.mask_choices))]
+        if _mark_members(work, data, row, mask, visit):
+            loss += _backpropagate_row(work, data, row, mask, visit, key)
     return loss
 
 
 @vector_step
-def _mark(desk: _Desk, course: Course, row: int, lesson: int, visit: int) -> bool:
-    """Note what the row holds and what the lesson hides. Returns whether such a row could exist."""
-    observed, holes, options = course.rows.observed, course.rows.holes, course.kinds.options
+def _mark_members(work: _Workspace, data: TrainingSet, row: int, mask: int, visit: int) -> bool:
+    """Mark the members that are present in the row, unknown in it, and hidden by the mask.
+
+    Returns False if the row is to be skipped, because rows vanish and the mask leaves it no member.
+    """
+    observed, holes, options = data.rows.observed, data.rows.holes, data.kinds.options
     for kind in holes.items[holes.starts[row] : holes.starts[row + 1]]:
-        if not course.kinds.is_cell[kind]:
+        if not data.kinds.is_cell[kind]:
             for item in options.items[options.starts[kind] : options.starts[kind + 1]]:
-                desk.marks[_UNKNOWN, item] = visit
-    hidden = course.members.items[course.members.starts[lesson] : course.members.starts[lesson + 1]]
-    for item in hidden:
-        desk.marks[_HIDDEN, item] = visit
+                work.marks[_UNKNOWN, item] = visit
+    masked = data.masked_members.items[data.masked_members.starts[mask] : data.masked_members.starts[mask + 1]]
+    for item in masked:
+        work.marks[_MASKED, item] = visit
     shows_member = False
     for item in observed.items[observed.starts[row] : observed.starts[row + 1]]:
-        if not course.kinds.is_cell[course.item_kinds[item]]:
-            desk.marks[_PRESENT, item] = visit
-            shows_member |= desk.marks[_HIDDEN, item] != visit
-    return shows_member or not course.rows_vanish or len(hidden) == 0
+        if not data.kinds.is_cell[data.item_columns[item]]:
+            work.marks[_PRESENT, item] = visit
+            shows_member |= work.marks[_MASKED, item] != visit
+    return shows_member or not data.rows_vanish or len(masked) == 0
 
 
 @vector_step
-def _visit(desk: _Desk, course: Course, row: int, lesson: int, visit: int, key: np.uint64) -> float:
-    """Each shown cell is predicted from all else. Hidden cells, then members, are predicted and revealed in turn."""
-    observed, holes, is_cell = course.rows.observed, course.rows.holes, course.kinds.is_cell
+def _backpropagate_row(work: _Workspace, data: TrainingSet, row: int, mask: int, visit: int, key: np.uint64) -> float:
+    """Make all predictions for one masked row, and return their loss unless training.
+
+    First each unmasked cell is predicted from the rest of the masked row. Then the masked cells, and after them the
+    masked members, are predicted one at a time, and each is revealed before the next. At the end all inputs are
+    turned off, which completes their gradients.
+    """
+    observed, holes, is_cell = data.rows.observed, data.rows.holes, data.kinds.is_cell
     items = observed.items[observed.starts[row] : observed.starts[row + 1]]
     own_holes = holes.items[holes.starts[row] : holes.starts[row + 1]]
-    cut_holes = course.holes.items[course.holes.starts[lesson] : course.holes.starts[lesson + 1]]
-    first_kind, loss = len(desk.chances), 0.0
-    for pattern in range(PATTERNS):
-        desk.sums[pattern], desk.sum_errors[pattern] = desk.network.thresholds[pattern], 0
+    mask_holes = data.masks.items[data.masks.starts[mask] : data.masks.starts[mask + 1]]
+    first_kind, loss = len(work.logits), 0.0
+    for unit in range(HIDDEN_UNITS):
+        work.sums[unit], work.sum_gradients[unit] = work.network.hidden_biases[unit], 0
 
     for kind in own_holes:
-        _change(desk, first_kind + kind, 1)
-    for kind in cut_holes:
-        desk.is_hidden[kind] = True
+        _add_input(work, first_kind + kind, 1)
+    for kind in mask_holes:
+        work.is_masked[kind] = True
         if not is_cell[kind]:
-            _change(desk, first_kind + kind, 1)
+            _add_input(work, first_kind + kind, 1)
     n_columns = 0
     for item in items:
-        kind = course.item_kinds[item]
+        kind = data.item_columns[item]
         if is_cell[kind]:
-            desk.values[kind], n_columns = item, max(n_columns, kind + 1)
-            desk.is_hidden[kind] |= uniform(key, 1 + kind) < _DROPOUT
-            _change(desk, first_kind + kind if desk.is_hidden[kind] else item, 1)
-        elif desk.marks[_HIDDEN, item] != visit:
-            _change(desk, item, 1)
+            work.values[kind], n_columns = item, max(n_columns, kind + 1)
+            work.is_masked[kind] |= uniform(key, 1 + kind) < _DROPOUT
+            _add_input(work, first_kind + kind if work.is_masked[kind] else item, 1)
+        elif work.marks[_MASKED, item] != visit:
+            _add_input(work, item, 1)
 
-    for were_hidden in range(2):
+    for were_masked in range(2):
         for kind in range(n_columns):
-            if desk.values[kind] != _NO_VALUE and desk.is_hidden[kind] == were_hidden:
-                if not were_hidden:
-                    _exchange(desk, desk.values[kind], first_kind + kind)
-                loss += _predict_cell(desk, course.kinds.options, kind, key)
-                _exchange(desk, first_kind + kind, desk.values[kind])
-    loss += _predict_members(desk, course, lesson, visit, key)
+            if work.values[kind] != _NO_VALUE and work.is_masked[kind] == were_masked:
+                if not were_masked:
+                    _replace_input(work, work.values[kind], first_kind + kind)
+                loss += _predict_cell(work, data.kinds.options, kind, key)
+                _replace_input(work, first_kind + kind, work.values[kind])
+    loss += _predict_members(work, data, mask, visit, key)
 
     for item in items:
-        desk.values[course.item_kinds[item]], desk.is_hidden[course.item_kinds[item]] = _NO_VALUE, False
-        _change(desk, item, -1)
+        work.values[data.item_columns[item]], work.is_masked[data.item_columns[item]] = _NO_VALUE, False
+        _add_input(work, item, -1)
     for kind in own_holes:
-        _change(desk, first_kind + kind, -1)
-    for kind in cut_holes:
-        desk.is_hidden[kind] = False
+        _add_input(work, first_kind + kind, -1)
+    for kind in mask_holes:
+        work.is_masked[kind] = False
         if not is_cell[kind]:
-            _change(desk, first_kind + kind, -1)
-    for pattern in range(PATTERNS):
-        desk.gradient.thresholds[pattern] += desk.sum_errors[pattern]
+            _add_input(work, first_kind + kind, -1)
+    for unit in range(HIDDEN_UNITS):
+        work.gradient.hidden_biases[unit] += work.sum_gradients[unit]
     return loss
 
 
 @vector_step
-def _predict_cell(desk: _Desk, options: Itemsets, kind: int, key: np.uint64) -> float:
-    values, truth = options.items[options.starts[kind] : options.starts[kind + 1]], desk.values[kind]
-    _respond(desk)
+def _predict_cell(work: _Workspace, options: Itemsets, kind: int, key: np.uint64) -> float:
+    """Predict one cell by a softmax over its values. Backpropagate if training, or else return the loss."""
+    values, truth = options.items[options.starts[kind] : options.starts[kind + 1]], work.values[kind]
+    _activate(work)
     highest, total = np.float32(-1e30), np.float32(0)
     for item in values:
-        desk.chances[item] = _log_odds(desk, item)
-        highest = max(highest, desk.chances[item])
-    shortfall = highest - desk.chances[truth]
+        work.logits[item] = _logit(work, item)
+        highest = max(highest, work.logits[item])
+    shortfall = highest - work.logits[truth]
     for item in values:
-        desk.chances[item] = np.exp(max(desk.chances[item] - highest, np.float32(-30)))
-        total += desk.chances[item]
-    if not desk.learns:
+        work.logits[item] = np.exp(max(work.logits[item] - highest, np.float32(-30)))
+        total += work.logits[item]
+    if not work.is_training:
         return float(shortfall + np.log(total))
     for item in values:
-        _blame(desk, item, desk.chances[item] / total - (item == truth), key)
-    _pass_back(desk)
+        _backpropagate_output(work, item, work.logits[item] / total - (item == truth), key)
+    _backpropagate_hidden(work)
     return 0.0
 
 
 @vector_step
-def _predict_members(desk: _Desk, course: Course, lesson: int, visit: int, key: np.uint64) -> float:
-    loss = 0.0
-    _respond(desk)
-    for item in course.members.items[course.members.starts[lesson] : course.members.starts[lesson + 1]]:
-        is_present = desk.marks[_PRESENT, item] == visit
-        if desk.marks[_UNKNOWN, item] != visit:
-            log_odds = min(max(_log_odds(desk, item), np.float32(-30)), np.float32(30))
-            if desk.learns:
-                _blame(desk, item, 1 / (1 + np.exp(-log_odds)) - is_present, key)
+def _predict_members(work: _Workspace, data: TrainingSet, mask: int, visit: int, key: np.uint64) -> float:
+    """Predict the presence of each masked member in turn. Backpropagate if training, or else return the loss.
+
+    Only a present member changes the inputs, so a run of absent ones shares one pass through the hidden layer. A
+    member that a gap of the row's own makes unknown is not a target.
+    """
+    members, loss = data.masked_members, 0.0
+    _activate(work)
+    for item in members.items[members.starts[mask] : members.starts[mask + 1]]:
+        is_present = work.marks[_PRESENT, item] == visit
+        if work.marks[_UNKNOWN, item] != visit:
+            logit = min(max(_logit(work, item), np.float32(-30)), np.float32(30))
+            if work.is_training:
+                _backpropagate_output(work, item, 1 / (1 + np.exp(-logit)) - is_present, key)
             else:
-                loss += np.log1p(np.exp(-log_odds if is_present else log_odds))
+                loss += np.log1p(np.exp(-logit if is_present else logit))
         if is_present:
-            _pass_back(desk)
-            _change(desk, item, 1)
-            _respond(desk)
-    _pass_back(desk)
+            _backpropagate_hidden(work)
+            _add_input(work, item, 1)
+            _activate(work)
+    _backpropagate_hidden(work)
     return loss
 
 
 @vector_step
-def _change(desk: _Desk, source: int, sign: int) -> None:
-    for pattern in range(PATTERNS):
-        desk.sums[pattern] += np.float32(sign) * desk.network.weights[source, pattern]
-        desk.gradient.weights[source, pattern] -= np.float32(sign) * desk.sum_errors[pattern]
+def _add_input(work: _Workspace, source: int, sign: int) -> None:
+    """Turn an input on (`sign` 1) or off (-1). The two calls together add its gradient, as the module explains."""
+    for unit in range(HIDDEN_UNITS):
+        work.sums[unit] += np.float32(sign) * work.network.input_weights[source, unit]
+        work.gradient.input_weights[source, unit] -= np.float32(sign) * work.sum_gradients[unit]
 
 
 @vector_step
-def _exchange(desk: _Desk, going: int, coming: int) -> None:
-    _change(desk, going, -1)
-    _change(desk, coming, 1)
+def _replace_input(work: _Workspace, going: int, coming: int) -> None:
+    _add_input(work, going, -1)
+    _add_input(work, coming, 1)
 
 
 @vector_step
-def _respond(desk: _Desk) -> None:
-    for pattern in range(PATTERNS):
-        desk.responses[pattern], desk.response_errors[pattern] = max(desk.sums[pattern], np.float32(0)), 0
+def _activate(work: _Workspace) -> None:
+    """Compute the activations from the sums, and reset their gradients."""
+    for unit in range(HIDDEN_UNITS):
+        work.activations[unit], work.activation_gradients[unit] = max(work.sums[unit], np.float32(0)), 0
 
 
 @vector_step
-def _log_odds(desk: _Desk, item: int) -> np.float32:
-    total = desk.network.biases[item]
-    for pattern in range(PATTERNS):
-        total += desk.network.votes[item, pattern] * desk.responses[pattern]
+def _logit(work: _Workspace, item: int) -> np.float32:
+    total = work.network.output_biases[item]
+    for unit in range(HIDDEN_UNITS):
+        total += work.network.output_weights[item, unit] * work.activations[unit]
     return total
 
 
 @vector_step
-def _blame(desk: _Desk, item: int, error: float, key: np.uint64) -> None:
-    if abs(error) < _FAINT:
-        if uniform(~key, item) * _FAINT >= abs(error):
+def _backpropagate_output(work: _Workspace, item: int, error: float, key: np.uint64) -> None:
+    """Backpropagate one output's `error`, its probability minus its target, to its weights and the activations.
+
+    Most errors are tiny. One below `_SMALL_ERROR` is randomly rounded to 0 or to that size, which skips most of the
+    work and leaves the expected gradient as it is.
+    """
+    if abs(error) < _SMALL_ERROR:
+        if uniform(~key, item) * _SMALL_ERROR >= abs(error):
             return
-        error = np.copysign(_FAINT, error)
-    desk.gradient.biases[item] += error
-    for pattern in range(PATTERNS):
-        desk.response_errors[pattern] += np.float32(error) * desk.network.votes[item, pattern]
-        desk.gradient.votes[item, pattern] += np.float32(error) * desk.responses[pattern]
+        error = np.copysign(_SMALL_ERROR, error)
+    work.gradient.output_biases[item] += error
+    for unit in range(HIDDEN_UNITS):
+        work.activation_gradients[unit] += np.float32(error) * work.network.output_weights[item, unit]
+        work.gradient.output_weights[item, unit] += np.float32(error) * work.activations[unit]
 
 
 @vector_step
-def _pass_back(desk: _Desk) -> None:
-    for pattern in range(PATTERNS):
-        desk.sum_errors[pattern] += desk.response_errors[pattern] * np.float32(desk.responses[pattern] > 0)
+def _backpropagate_hidden(work: _Workspace) -> None:
+    """Add the gradients of the active units to the running total for their sums."""
+    for unit in range(HIDDEN_UNITS):
+        work.sum_gradients[unit] += work.activation_gradients[unit] * np.float32(work.activations[unit] > 0)

@@ -1,8 +1,13 @@
-"""Choosing one variable's values in many rows at once, so that counts come out as expected.
+"""Choosing one variable's values for many rows at once, so that counts come out as the probabilities predict.
 
-Each value is given out as often as its chances add up to, rounded at random. Then rows swap values to shrink the
-squared errors in the expected counts of all itemsets, long ones counting for less. Those errors never need
-listing: two rows have a part in common that depends only on how many items they share.
+Independent draws get each count right only on average. Here each value is first given to as many rows as its
+probabilities add up to. Pairs of rows then swap values, so that its count is also right among the rows that hold any
+given itemset.
+
+Let `error[value, row]` be 1 if the row has the value and otherwise 0, minus its probability. The swaps minimise the
+sum over values of `error[value] @ similarity @ error[value]`, where the similarity of two rows grows exponentially
+with the number of items that they share. That is the squared error in the count of every itemset, with less weight on
+long ones, and no itemset has to be listed.
 """
 
 import math
@@ -14,55 +19,72 @@ from krimp_spark.kernels.arrays import Floats, Ints, Words
 from krimp_spark.kernels.decorators import vector_kernel, vector_step
 from krimp_spark.kernels.intrinsics import population
 
-_GROUP = 2048
+_GROUP = 2048  # rows that may swap with each other; time and memory grow with its square
 _SWEEPS = 4
-_REACH = 3.8  # the log of how much more two equal rows have in common than two disjoint ones
-_CARE = 0.04  # how much a choice's own log-likelihood counts
-_REDRESS = 0.6  # more overshoots
-_LEAST_DOUBT = 4  # expected cells off the commonest value; with fewer, swaps could gain nothing
+_LOG_CONTRAST = 3.8  # the log of the similarity of two equal rows over that of two disjoint ones
+_LIKELIHOOD_WEIGHT = 0.04  # of the chosen values' negative log-likelihood in the objective
+_PENALTY_RATE = 0.6  # the share of the remaining error that is added to the penalties; more overshoots
+_LEAST_MINORITY = 4  # rows without a group's commonest value; with fewer, swaps could gain nothing
 
 
-def spread(chances: Floats, words: Words, offset: float) -> Ints:
-    """Which rows get a member of a set, by systematic sampling along rows sorted by their most frequent items.
+def systematic_sample(probabilities: Floats, words: Words, offset: float) -> Ints:
+    """Decide which rows get one set member, and return 1 or 0 for each row.
 
-    Swaps would not do here: they round each long row's many small chances down, and so lose the long itemsets.
+    The rows are sorted by `words`, the bitsets of their most frequent items, and then by probability. A row is chosen
+    whenever the running sum of probabilities, started at `offset` in [0, 1), passes a whole number. So each row keeps
+    its probability, and any run of similar rows gets its expected count to within one.
+
+    Swaps do not suit members: they round a long row's many small probabilities down, and so lose long itemsets.
     """
-    order, chosen = np.lexsort([chances, words]), np.empty(len(chances), np.int64)
-    chosen[order] = np.diff(np.floor(np.cumsum(chances[order]) + offset), prepend=0).clip(max=1)
+    order, chosen = np.lexsort([probabilities, words]), np.empty(len(probabilities), np.int64)
+    chosen[order] = np.diff(np.floor(np.cumsum(probabilities[order]) + offset), prepend=0).clip(max=1)
     return chosen
 
 
-def balanced(chances: Floats, drawn: Ints, bitsets: Words, offset: float, n_shards: int = 1) -> Ints:
-    """Improve on `drawn`. `bitsets` has the rows' items so far, and `offset` is uniform in [0, 1).
+def balanced(probabilities: Floats, drawn: Ints, bitsets: Words, offset: float, n_shards: int = 1) -> Ints:
+    """Choose one cell's value in each row, and return the values as column numbers of `probabilities` [row, value].
 
-    Swaps lean to the likely values. One shard's noise hides that, but over many shards noise cancels and the lean
-    does not, so there it is redressed. Smaller groups then do as well.
+    `drawn` holds independent draws to start from, and `bitsets` [row, word] the items that the rows have so far.
+    `offset` is uniform in [0, 1), and rounds the expected counts at random, so that rare values are not lost.
+
+    Swapping favours likely values, which adds a small bias to every shard. Random errors cancel between shards, but
+    this bias does not. So the larger `n_shards` is, the more each sweep penalises the values that the last one chose
+    too often. Smaller groups of rows then do as well, and are faster.
     """
-    cancelled = 1 - n_shards**-0.5
-    totals = np.cumsum(chances.sum(axis=0))
-    quotas = np.diff(np.floor(totals * (len(chances) / totals[-1]) + offset).clip(max=len(chances)), prepend=0)
+    cancelled = 1 - n_shards**-0.5  # the share of one shard's random error that cancels between shards
+    totals = np.cumsum(probabilities.sum(axis=0))
+    quotas = np.diff(
+        np.floor(totals * (len(probabilities) / totals[-1]) + offset).clip(max=len(probabilities)), prepend=0
+    )
     chosen = drawn.copy()
-    quotas[-1] += len(chances) - quotas.sum()
-    _meet_quotas(chances, chosen, quotas.astype(np.int64))
+    quotas[-1] += len(probabilities) - quotas.sum()
+    _meet_quotas(probabilities, chosen, quotas.astype(np.int64))
 
     length = max(float(np.bitwise_count(bitsets).sum(axis=1).mean()), 2)
-    in_common = np.exp(_REACH * (np.minimum(np.arange(64 * bitsets.shape[1] + 1) / length, 1.5) - 1)).astype(np.float32)
+    by_overlap = np.exp(_LOG_CONTRAST * (np.minimum(np.arange(64 * bitsets.shape[1] + 1) / length, 1.5) - 1)).astype(
+        np.float32
+    )
     for group in np.array_split(np.arange(len(chosen)), math.ceil(len(chosen) * (1 + cancelled) / _GROUP)):
-        if len(group) - np.bincount(chosen[group]).max() >= _LEAST_DOUBT:
+        if len(group) - np.bincount(chosen[group]).max() >= _LEAST_MINORITY:
             own = chosen[group]
-            likeness = _likeness(np.ascontiguousarray(bitsets[group].T), in_common)
-            _swap(likeness, np.ascontiguousarray(chances[group].T, np.float32), own, _CARE, _REDRESS * cancelled)
+            similarity = _similarity(np.ascontiguousarray(bitsets[group].T), by_overlap)
+            by_value = np.ascontiguousarray(probabilities[group].T, np.float32)
+            _swap(similarity, by_value, own, _LIKELIHOOD_WEIGHT, _PENALTY_RATE * cancelled)
             chosen[group] = own
     return chosen
 
 
 @vector_kernel
-def _meet_quotas(chances: Floats, chosen: Ints, quotas: Ints) -> None:
-    """Move the rows that lose least, from values that are over their quota to those under it."""
+def _meet_quotas(probabilities: Floats, chosen: Ints, quotas: Ints) -> None:
+    """Change `chosen` in place until each value is held by as many rows as `quotas` says.
+
+    Each value that is short takes rows from values that have too many. It starts with the rows in which it is
+    likeliest relative to the present value. Ties go to the earlier row.
+    """
     surplus = np.bincount(chosen, minlength=len(quotas)) - quotas
     for value in range(len(quotas)):
         if surplus[value] < 0:
-            odds = np.array([chances[row, value] / chances[row, chosen[row]] for row in range(len(chosen))])
+            odds = np.array([probabilities[row, value] / probabilities[row, chosen[row]] for row in range(len(chosen))])
             for row in np.argsort(-odds, kind="mergesort"):
                 if surplus[value] == 0:
                     break
@@ -73,9 +95,10 @@ def _meet_quotas(chances: Floats, chosen: Ints, quotas: Ints) -> None:
 
 
 @vector_kernel
-def _likeness(words: Words, in_common: Singles) -> Singles:
+def _similarity(words: Words, by_overlap: Singles) -> Singles:
+    """Return the matrix of `by_overlap[number of items that two rows share]`, from the bitsets `words` [word, row]."""
     n_rows = words.shape[1]
-    likeness, shared = np.empty((n_rows, n_rows), np.float32), np.empty(n_rows, np.uint32)
+    similarity, shared = np.empty((n_rows, n_rows), np.float32), np.empty(n_rows, np.uint32)
     for row in range(n_rows):
         shared[:] = 0
         for word in range(len(words)):
@@ -83,51 +106,60 @@ def _likeness(words: Words, in_common: Singles) -> Singles:
                 for other in range(n_rows):
                     shared[other] += population(words[word, row] & words[word, other])
         for other in range(n_rows):
-            likeness[row, other] = in_common[shared[other]]
-    return likeness
+            similarity[row, other] = by_overlap[shared[other]]
+    return similarity
 
 
 @vector_kernel
-def _swap(likeness: Singles, chances: Singles, chosen: Ints, care: float, redress: float) -> None:
-    """`strain[value, row]` is half the rate at which the objective grows with giving that value to that row.
+def _swap(
+    similarity: Singles, probabilities: Singles, chosen: Ints, likelihood_weight: float, penalty_rate: float
+) -> None:
+    """Swap values between pairs of rows, in place in `chosen`, while that lowers the objective.
 
-    Between sweeps, `prices` rise with the errors that the other rows have left, as Lagrange multipliers do.
+    The objective is half the module's quadratic form, plus `penalties[value, row]` for each chosen value. `slopes`
+    holds its gradient, `similarity @ error[value] + penalties[value]`, and is updated after each swap. So a swap is
+    judged in constant time, and made in time linear in the rows. Each row takes its best partner, the first among
+    equals. A row whose value has a probability above 0.9 looks for none.
+
+    The penalties start as the weighted negative logs of `probabilities` [value, row]. Between sweeps they rise with
+    the errors that the other rows have left, as Lagrange multipliers do.
     """
-    n_values, n_rows = chances.shape
-    prices = -np.float32(care) * np.log(chances + np.float32(1e-12))
-    strain = prices.copy()
+    n_values, n_rows = probabilities.shape
+    penalties = -np.float32(likelihood_weight) * np.log(probabilities + np.float32(1e-12))
+    slopes = penalties.copy()
     for row in range(n_rows):
         for value in range(n_values):
-            error = np.float32(chosen[row] == value) - chances[value, row]
+            error = np.float32(chosen[row] == value) - probabilities[value, row]
             if abs(error) > 1e-4:
-                _add(strain, value, error, likeness, row)
-    own = np.diag(likeness).copy()
+                _add_error(slopes, value, error, similarity, row)
+    own = np.diag(similarity).copy()
     for sweep in range(_SWEEPS):
         for value in range(n_values if sweep else 0):
             for row in range(n_rows):
-                own_error = own[row] * (np.float32(chosen[row] == value) - chances[value, row])
-                rise = np.float32(redress) * (strain[value, row] - prices[value, row] - own_error)
-                prices[value, row] += rise
-                strain[value, row] += rise
+                own_error = own[row] * (np.float32(chosen[row] == value) - probabilities[value, row])
+                rise = np.float32(penalty_rate) * (slopes[value, row] - penalties[value, row] - own_error)
+                penalties[value, row] += rise
+                slopes[value, row] += rise
         for row in range(n_rows):
             value, best, partner = chosen[row], np.float32(-1e-4), -1
-            if chances[value, row] > 0.9:
+            if probabilities[value, row] > 0.9:
                 continue
             for other in range(n_rows):
                 theirs = np.uint64(chosen[other])
-                change = strain[theirs, row] - strain[value, row] + strain[value, other] - strain[theirs, other]
-                change += own[row] + own[other] - 2 * likeness[row, other]
+                change = slopes[theirs, row] - slopes[value, row] + slopes[value, other] - slopes[theirs, other]
+                change += own[row] + own[other] - 2 * similarity[row, other]
                 if change < best:
                     best, partner = change, other
             if partner >= 0:
                 theirs = chosen[partner]
                 for giver, given, taken in ((row, value, theirs), (partner, theirs, value)):
-                    _add(strain, given, np.float32(-1), likeness, giver)
-                    _add(strain, taken, np.float32(1), likeness, giver)
+                    _add_error(slopes, given, np.float32(-1), similarity, giver)
+                    _add_error(slopes, taken, np.float32(1), similarity, giver)
                     chosen[giver] = taken
 
 
 @vector_step
-def _add(strain: Singles, value: int, amount: np.float32, likeness: Singles, row: int) -> None:
-    for other in range(len(likeness)):
-        strain[value, other] += amount * likeness[row, other]
+def _add_error(slopes: Singles, value: int, amount: np.float32, similarity: Singles, row: int) -> None:
+    """Update the slopes of all rows after `error[value, row]` has grown by `amount`."""
+    for other in range(len(similarity)):
+        slopes[value, other] += amount * similarity[row, other]

@@ -1,4 +1,4 @@
-"""Fitting networks by penalised likelihood, until held-out rows stop gaining."""
+"""Training networks by penalised likelihood, with Adam and early stopping."""
 
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
@@ -6,89 +6,99 @@ from typing import NamedTuple
 import numpy as np
 
 from krimp_spark.codetable.table import CodeTable
-from krimp_spark.impute.network.backpropagation import Course, practise
+from krimp_spark.impute.network.backpropagation import TrainingSet, backpropagate
 from krimp_spark.impute.network.network import Network, Singles
-from krimp_spark.itemsets.closed import DRIVER_THREADS
 from krimp_spark.itemsets.sets import Itemsets
 from krimp_spark.kernels.arrays import Ints
 from krimp_spark.kernels.decorators import vector_kernel
+from krimp_spark.partitions.threads import N_THREADS
 
 _PENALTY = 2.0  # the precision of each weight's normal prior
-_RATE = 0.02
-_EPOCHS, _LEAST_VISITS, _MOST_VISITS, _MOST_EPOCHS = 12, 100_000, 1_000_000, 60
-_PATIENCE = 8
+_LEARNING_RATE = 0.02
+_EPOCHS, _LEAST_VISITS, _MOST_VISITS, _MOST_EPOCHS = 12, 100_000, 1_000_000, 60  # visits are rows times epochs
+_PATIENCE = 8  # epochs without a lower held-out loss
 _MOST_HELD_OUT = 2_000
 
-_NEIGHBOURLINESS, _LEVEL, _TREND = 0.75, 1.0, 4.0  # the parts of the prior on ordered values
-_ROWS_IN_AN_ENSEMBLE, _MOST_MEMBERS = 8_000, 8
+_CORRELATION, _LEVEL, _TREND = 0.75, 1.0, 4.0  # the parts of the prior on ordered values
+_ROWS_IN_AN_ENSEMBLE, _LARGEST_ENSEMBLE = 8_000, 8
 
 
 class Trainer(NamedTuple):
-    course: Course
+    """Trains networks on one training set. The code table gives their initial weights."""
+
+    data: TrainingSet
     table: CodeTable
     runs: Itemsets  # the values of each ordered column, from low to high
     seed: int
 
     def ensemble(self) -> Network:
-        """Small tables vary most from one fit to the next, and can afford the most fits."""
-        count = int(np.clip(_ROWS_IN_AN_ENSEMBLE // max(self.course.rows.size, 1), 2, _MOST_MEMBERS))
-        return Network.joined(self._several(count, resample=False))
+        """Return the average of two to eight networks.
+
+        Small tables get the most, because their networks vary most and cost least.
+        """
+        count = int(np.clip(_ROWS_IN_AN_ENSEMBLE // max(self.data.rows.size, 1), 2, _LARGEST_ENSEMBLE))
+        return Network.averaged(self._train_several(count, resample=False))
 
     def bootstrapped(self, count: int) -> list[Network]:
-        """Networks that differ as much as the data leave them uncertain."""
-        return self._several(count, resample=True)
+        """Return `count` networks, each trained on its own bootstrap sample, for multiple imputation."""
+        return self._train_several(count, resample=True)
 
-    def _several(self, count: int, resample: bool) -> list[Network]:
-        with ThreadPoolExecutor(DRIVER_THREADS) as pool:
-            return list(pool.map(lambda number: self._one(number, resample), range(count)))
+    def _train_several(self, count: int, resample: bool) -> list[Network]:
+        with ThreadPoolExecutor(N_THREADS) as pool:
+            return list(pool.map(lambda number: self._train(number, resample), range(count)))
 
-    def _one(self, number: int, resample: bool) -> Network:
-        course, random = self.course, np.random.default_rng([self.seed, number, resample])
-        n_rows, shape = course.rows.size, (self.table.n_items, len(course.kinds.is_cell))
+    def _train(self, number: int, resample: bool) -> Network:
+        """Train one network, and return its averaged parameters from the epoch with the lowest held-out loss.
+
+        `number` decides the random numbers and which rows are held out. Among equal losses the last epoch wins.
+        """
+        data, random = self.data, np.random.default_rng([self.seed, number, resample])
+        n_rows, shape = data.rows.size, (self.table.n_items, len(data.kinds.is_cell))
         n_held = min(n_rows // 10, _MOST_HELD_OUT)
         held, rows = np.split(np.roll(np.arange(n_rows), -number * n_held), [n_held])
+        held = np.resize(held, max(n_held, 200 * bool(n_held)))  # a few rows are repeated, each time under a new mask
         rows = random.choice(rows, len(rows)) if resample else rows
 
         optimiser = _Optimiser(*np.zeros((6, Network.size(*shape)), np.float32))
-        network, gradient, average = (Network.within(flat, *shape) for flat in optimiser[:3])
-        network.seed(self.table, float(course.rows.observed.lengths.mean()), random)
-        shares = (course.rows.observed.item_counts(shape[0]) + 0.5) / (n_rows + 1)
-        network.biases[:] = np.log(shares / np.where(course.kinds.is_cell[course.item_kinds], 1, 1 - shares))
-        optimiser.centre[-shape[0] :], optimiser.average[:] = network.biases, optimiser.numbers
+        network, gradient, average = (Network.view_of(flat, *shape) for flat in optimiser[:3])
+        network.initialise(self.table, float(data.rows.observed.lengths.mean()), random)
+        shares = (data.rows.observed.item_counts(shape[0]) + 0.5) / (n_rows + 1)
+        network.output_biases[:] = np.log(shares / np.where(data.kinds.is_cell[data.item_columns], 1, 1 - shares))
+        optimiser.prior_mean[-shape[0] :], optimiser.average[:] = network.output_biases, optimiser.parameters
 
         n_epochs = min(max(_EPOCHS, _LEAST_VISITS // n_rows), _MOST_EPOCHS, max(1, _MOST_VISITS // n_rows))
-        n_epochs *= bool(len(course.members.items) or course.kinds.is_cell[course.item_kinds].any())
-        batch = int(np.clip(n_rows // 30, 8, np.clip(len(optimiser.numbers) // 2000, 64, 512)))
+        n_epochs *= bool(len(data.masked_members.items) or data.kinds.is_cell[data.item_columns].any())
+        batch_size = int(np.clip(n_rows // 30, 8, np.clip(len(optimiser.parameters) // 2000, 64, 512)))
         best, losses = optimiser.average.copy(), []
         for epoch in range(n_epochs):
-            schedule = _Schedule(batch, epoch, n_epochs, _PENALTY * batch / n_rows)
-            _epoch(optimiser, network, gradient, course, self.runs, random.permutation(rows), schedule)
-            losses.append(
-                practise(average, gradient, course, np.resize(held, max(n_held, 200 * bool(n_held))), 0, False)
-            )
+            schedule = _Schedule(batch_size, epoch, n_epochs, _PENALTY * batch_size / n_rows)
+            _epoch(optimiser, network, gradient, data, self.runs, random.permutation(rows), schedule)
+            losses.append(backpropagate(average, gradient, data, held, 0, False))
             if losses[-1] <= min(losses):
                 best[:] = optimiser.average
             elif len(losses) - np.argmin(losses) > _PATIENCE:
                 break
-        return Network.within(best, *shape)
+        return Network.view_of(best, *shape)
 
 
 class _Optimiser(NamedTuple):
-    """Adam, and a running average of its steps, which is the result."""
+    """The state of Adam, as flat arrays. `average` is a moving average of the parameters, and is the result."""
 
-    numbers: Singles
+    parameters: Singles
     gradient: Singles
     average: Singles
-    centre: Singles  # of the prior
-    momentum: Singles
-    squares: Singles
+    prior_mean: Singles
+    momentum: Singles  # the moving average of the gradient
+    squares: Singles  # the moving average of its square
 
 
 class _Schedule(NamedTuple):
-    batch: int
+    """What one epoch needs to know of the whole training run."""
+
+    batch_size: int
     epoch: int
     n_epochs: int
-    penalty: float  # each batch's share
+    penalty: float  # one batch's share of the prior's precision
 
 
 @vector_kernel
@@ -96,55 +106,68 @@ def _epoch(
     optimiser: _Optimiser,
     network: Network,
     gradient: Network,
-    course: Course,
+    data: TrainingSet,
     runs: Itemsets,
     rows: Ints,
     schedule: _Schedule,
 ) -> None:
-    n_batches = -(-len(rows) // schedule.batch)
+    """Take one step of Adam for each batch of `rows`. `network` and `gradient` are views of the optimiser's arrays.
+
+    The learning rate is constant for about a third of all steps, and then falls linearly to a twentieth.
+    """
+    n_batches = -(-len(rows) // schedule.batch_size)
     for batch in range(n_batches):
         time = 1 + schedule.epoch * n_batches + batch
-        practise(network, gradient, course, rows[batch * schedule.batch : (batch + 1) * schedule.batch], time, True)
-        _share(gradient.weights, runs)
-        _share(gradient.votes, runs)
-        rate = _RATE * min(1, 0.05 + 1.5 * (1 - time / (schedule.n_epochs * n_batches)))
-        _step(optimiser, rate, schedule.penalty, 1 / (1 - 0.99**time), max(1 / n_batches, 2 / (time + 1)))
+        chosen = rows[batch * schedule.batch_size : (batch + 1) * schedule.batch_size]
+        backpropagate(network, gradient, data, chosen, time, True)
+        _smooth(gradient.input_weights, runs)
+        _smooth(gradient.output_weights, runs)
+        rate = _LEARNING_RATE * min(1, 0.05 + 1.5 * (1 - time / (schedule.n_epochs * n_batches)))
+        _adam_step(optimiser, rate, schedule.penalty, 1 / (1 - 0.99**time), max(1 / n_batches, 2 / (time + 1)))
 
 
 @vector_kernel
-def _share(gradient: Singles, runs: Itemsets) -> None:
-    """Blur the gradient along ordered values, and add its level and trend.
+def _smooth(gradient: Singles, runs: Itemsets) -> None:
+    """Multiply the gradient [item, unit] of each ordered column, in place, by the covariance of its prior.
 
-    That makes the prior one under which neighbours are alike, and a relation goes on where the data end.
+    For the values at ranks i and j, that is `_CORRELATION ** |i - j| + _LEVEL + _TREND * x[i] * x[j]`, where x runs
+    from -1 to 1. So neighbouring bins get similar weights, and a trend continues where the data end. The first term
+    takes one pass up and one pass down, and no matrix is built.
     """
-    keep, width = np.float32(_NEIGHBOURLINESS), gradient.shape[1]
+    keep, width = np.float32(_CORRELATION), gradient.shape[1]
     for run in range(len(runs.counts)):
         items = runs.items[runs.starts[run] : runs.starts[run + 1]]
         places = np.linspace(-1, 1, len(items)).astype(np.float32)
         level, trend = np.zeros((2, width), np.float32)
         for at, item in enumerate(items):
-            for pattern in range(width):
-                level[pattern] += np.float32(_LEVEL) * gradient[item, pattern]
-                trend[pattern] += np.float32(_TREND) * places[at] * gradient[item, pattern]
-                gradient[item, pattern] += keep * (at > 0) * gradient[items[at - 1], pattern]
+            for unit in range(width):
+                level[unit] += np.float32(_LEVEL) * gradient[item, unit]
+                trend[unit] += np.float32(_TREND) * places[at] * gradient[item, unit]
+                gradient[item, unit] += keep * (at > 0) * gradient[items[at - 1], unit]
         for at in range(len(items) - 2, -1, -1):
-            for pattern in range(width):
-                gradient[items[at], pattern] *= 1 - keep * keep
-                gradient[items[at], pattern] += keep * gradient[items[at + 1], pattern]
+            for unit in range(width):
+                gradient[items[at], unit] *= 1 - keep * keep
+                gradient[items[at], unit] += keep * gradient[items[at + 1], unit]
         for at, item in enumerate(items):
-            for pattern in range(width):
-                gradient[item, pattern] += level[pattern] + places[at] * trend[pattern]
+            for unit in range(width):
+                gradient[item, unit] += level[unit] + places[at] * trend[unit]
 
 
 @vector_kernel
-def _step(optimiser: _Optimiser, rate: float, penalty: float, unbias: float, pull: float) -> None:
-    single, numbers = np.float32, optimiser.numbers
-    for at in range(len(numbers)):
-        slope = optimiser.gradient[at] + single(penalty) * (numbers[at] - optimiser.centre[at]) + single(1e-12)
+def _adam_step(optimiser: _Optimiser, rate: float, penalty: float, correction: float, average_rate: float) -> None:
+    """Update the parameters and their moving average by one step of Adam, and clear the gradient.
+
+    `penalty` pulls the parameters towards the prior's mean. `correction` undoes the bias of `squares` towards its
+    start at zero. Unlike in standard Adam, the momentum is not corrected. The tiny constants keep the moving averages
+    from becoming subnormal numbers, which are slow.
+    """
+    single, parameters = np.float32, optimiser.parameters
+    for at in range(len(parameters)):
+        slope = optimiser.gradient[at] + single(penalty) * (parameters[at] - optimiser.prior_mean[at]) + single(1e-12)
         optimiser.gradient[at] = 0
         optimiser.momentum[at] += single(0.2) * (slope - optimiser.momentum[at])
         optimiser.squares[at] += single(0.01) * (slope * slope + single(1e-20) - optimiser.squares[at])
-        numbers[at] -= (
-            single(rate) * optimiser.momentum[at] / (np.sqrt(optimiser.squares[at] * single(unbias)) + single(0.01))
+        parameters[at] -= (
+            single(rate) * optimiser.momentum[at] / (np.sqrt(optimiser.squares[at] * single(correction)) + single(0.01))
         )
-        optimiser.average[at] += single(pull) * (numbers[at] - optimiser.average[at])
+        optimiser.average[at] += single(average_rate) * (parameters[at] - optimiser.average[at])

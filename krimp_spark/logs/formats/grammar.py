@@ -10,7 +10,7 @@ from krimp_spark.errors import InputError
 from krimp_spark.kernels.arrays import Bytes, Flags, Ints, Words, starts_of
 from krimp_spark.logs.formats import variables as v
 from krimp_spark.logs.formats.json_lines import key_hash
-from krimp_spark.logs.formats.known import FORMATS, Format, Keys, chosen
+from krimp_spark.logs.formats.known import FORMATS, Format, JsonKeys, chosen
 from krimp_spark.logs.formats.templates import Step, Template
 from krimp_spark.logs.formats.times import compiled_pattern
 from krimp_spark.settings.schema import LogSettings
@@ -59,18 +59,17 @@ def _grammar(given: tuple[str, ...], fields: tuple[tuple[str, str], ...], visito
     keys: list[tuple[int, int, int]] = []
     for each in chosen(given, dict(fields), directive):
         formats.append(_row(each, len(steps), len(keys), visitor))
-        if isinstance(each, Keys):
+        if isinstance(each, JsonKeys):
             keys += _keys(each, visitor)
         else:
             steps += _steps(each, visitor)
     literals = [step.literal.encode() for step, _ in steps]
     patterns = [compiled_pattern(step.variable.time_pattern) for step, _ in steps]
+    alphabets = [np.bincount(list(step.variable.alphabet), minlength=256) for step, _ in steps]
     tables = Tables(
         np.array(formats, np.int64).reshape(-1, 9),
         np.array([_options(*each) for each in steps], np.int64).reshape(-1, 5),
-        np.array([np.bincount(list(step.variable.alphabet), minlength=256) for step, _ in steps], bool).reshape(
-            -1, 256
-        ),
+        np.array(alphabets, bool).reshape(-1, 256),
         *_joined(literals),
         *_joined(patterns),
         np.array([key[0] for key in keys], np.uint64),
@@ -80,7 +79,7 @@ def _grammar(given: tuple[str, ...], fields: tuple[tuple[str, str], ...], visito
 
 
 def _row(format: Format, n_steps: int, n_keys: int, visitor: str) -> tuple[int, ...]:
-    if isinstance(format, Keys):
+    if isinstance(format, JsonKeys):
         end = n_keys + len(_keys(format, visitor))
         return n_keys, end, end, True, True, False, False, False, format.needs_status
     end = n_steps + len(format.steps)
@@ -88,7 +87,7 @@ def _row(format: Format, n_steps: int, n_keys: int, visitor: str) -> tuple[int, 
     return n_steps, end - format.n_optional, end, False, *options, False
 
 
-def _keys(format: Keys, visitor: str) -> list[tuple[int, int, int]]:
+def _keys(format: JsonKeys, visitor: str) -> list[tuple[int, int, int]]:
     return sorted(
         (key_hash(key), role, rank)
         for role, own in format.with_visitor(visitor).items()

@@ -18,10 +18,10 @@ _SLASH, _ZERO, _A = b"/0a"
 
 def key_hash(key: str) -> int:
     """Of a dotted path, whatever its case."""
-    digest = _SEED
+    hashed = _SEED
     for byte in f".{key}".encode():
-        digest = (digest ^ (byte | 0x20)) * _PRIME % 2**64
-    return digest
+        hashed = (hashed ^ (byte | 0x20)) * _PRIME % 2**64
+    return hashed
 
 
 @step
@@ -62,7 +62,7 @@ def find_values(
                 position += 1
             stop = start if byte == _N else position
         if is_named:
-            _note(path, start, stop, byte == _OPEN, hashes, roles, spans, ranks)
+            _keep(path, start, stop, byte == _OPEN, hashes, roles, spans, ranks)
             is_named = False
     return False
 
@@ -88,7 +88,7 @@ def _extended(path: np.uint64, data: Bytes, start: int, end: int) -> np.uint64:
 
 
 @step
-def _note(
+def _keep(
     path: np.uint64, start: int, stop: int, is_object: bool, hashes: Words, roles: Ints, spans: Ints, ranks: Ints
 ) -> None:
     low, high = 0, len(hashes)

@@ -7,7 +7,7 @@ from krimp_spark.logs.formats import variables as v
 from krimp_spark.logs.formats.templates import Template, from_nginx, from_user, from_w3c
 
 
-class Keys(NamedTuple):
+class JsonKeys(NamedTuple):
     """A format of JSON lines: for each part, the keys that may hold it, best first. A dot leads into an object."""
 
     by_role: Mapping[int, list[str]]
@@ -18,7 +18,7 @@ class Keys(NamedTuple):
         return {v.VISITOR: list(self.users) if setting == "user" else v.visitor_names(setting), **self.by_role}
 
 
-Format = Template | Keys
+Format = Template | JsonKeys
 
 # The names by which `logs.fields` maps keys and columns.
 ROLES = {
@@ -60,9 +60,9 @@ def _balancer(start: str) -> Template:
     return from_nginx(start + fields)._replace(has_ports=True, has_urls=True)
 
 
-def _keys(users: str = "", **by_name: str) -> Keys:
+def _keys(users: str = "", **by_name: str) -> JsonKeys:
     roles = ROLES | {"headers": v.HEADERS}
-    return Keys({roles[name]: keys.split() for name, keys in by_name.items()}, tuple(users.split()))
+    return JsonKeys({roles[name]: keys.split() for name, keys in by_name.items()}, tuple(users.split()))
 
 
 # A user's name may hold spaces, so it must follow a dash. Or it would swallow the end of any longer start.
@@ -94,7 +94,7 @@ USUAL_KEYS = _keys(
 
 # Rows of events reach the parser as JSON under these keys, with this in place of a directive.
 EVENTS = "\nevents"
-EVENT_KEYS = Keys({role: [f"part {role}"] for role in range(v.TIME, v.HEADERS)})
+EVENT_KEYS = JsonKeys({role: [f"part {role}"] for role in range(v.TIME, v.HEADERS)})
 
 FORMATS: dict[str, list[Format]] = {
     "combined": list(map(_combined, _PLAIN)),
@@ -154,7 +154,7 @@ def chosen(given: tuple[str, ...], fields: Mapping[str, str], directive: str) ->
     return formats
 
 
-def mapped(fields: Mapping[Any, str]) -> Keys:
+def mapped(fields: Mapping[Any, str]) -> JsonKeys:
     """The usual keys, but for those that the user names."""
     by_role = {**USUAL_KEYS.by_role, **{ROLES[name]: [key] for name, key in fields.items()}}
-    return Keys(by_role, USUAL_KEYS.users, "status" in fields)
+    return JsonKeys(by_role, USUAL_KEYS.users, "status" in fields)

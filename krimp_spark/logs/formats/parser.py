@@ -144,10 +144,8 @@ def _read(data: Bytes, start: int, end: int, tables: Tables, line: _Line, scan: 
 
 @step
 def _match_keys(data: Bytes, start: int, end: int, tables: Tables, format: Ints, line: _Line) -> int:
-    hashes, roles = (
-        tables.key_hashes[format[g.FIRST] : format[g.END]],
-        tables.key_roles[format[g.FIRST] : format[g.END]],
-    )
+    hashes = tables.key_hashes[format[g.FIRST] : format[g.END]]
+    roles = tables.key_roles[format[g.FIRST] : format[g.END]]
     spans = line.spans
     if not find_values(data, start, end, hashes, roles, spans, line.paths, line.ranks):
         return g.BAD_JSON
@@ -253,17 +251,18 @@ def _decode(data: Bytes, format: Ints, line: _Line, scan: _Scan, number: int) ->
 def _narrow(data: Bytes, format: Ints, spans: Ints) -> None:
     """Leave the viewed path, the referrer's host, and the address without its port."""
     start, end = spans[v.PATH, 0], spans[v.PATH, 1]
-    if spans[v.REQUEST, 0] >= 0:
-        after_method = _after_method(data, spans, v.REQUEST)
+    request, request_end, method = spans[v.REQUEST, 0], spans[v.REQUEST, 1], spans[v.METHOD, 0]
+    if request >= 0:
+        after_method = fields.after_viewing_method(data, request, request_end)
         if after_method >= 0:
-            start, end = after_method, spans[v.REQUEST, 1]
-        elif spans[v.METHOD, 0] < 0 and _has_space(data, spans[v.REQUEST, 0], spans[v.REQUEST, 1]):
+            start, end = after_method, request_end
+        elif method < 0 and find_byte(data, _SPACE, request, request_end) < request_end:
             start = end = 0
         elif start < 0 and format[g.IS_JSON]:  # some call the bare path the request
-            start, end = spans[v.REQUEST, 0], spans[v.REQUEST, 1]
-    if start < 0 or (spans[v.METHOD, 0] >= 0 and _after_method(data, spans, v.METHOD) < 0):
+            start, end = request, request_end
+    if start < 0 or (method >= 0 and fields.after_viewing_method(data, method, spans[v.METHOD, 1]) < 0):
         start = end = 0
-    if spans[v.HOST, 0] < 0 and (format[g.HAS_URLS] or spans[v.REQUEST, 0] < 0):
+    if spans[v.HOST, 0] < 0 and (format[g.HAS_URLS] or request < 0):
         spans[v.HOST, 0], spans[v.HOST, 1] = fields.host(data, start, end)
     spans[v.PATH, 0], spans[v.PATH, 1] = fields.path(data, start, end)
     if spans[v.REFERRER, 0] >= 0:
@@ -271,15 +270,3 @@ def _narrow(data: Bytes, format: Ints, spans: Ints) -> None:
     if format[g.HAS_PORTS]:
         for position in range(spans[v.ADDRESS, 0], spans[v.ADDRESS, 1]):
             spans[v.ADDRESS, 1] = position if data[position] == _COLON else spans[v.ADDRESS, 1]
-
-
-@step
-def _after_method(data: Bytes, spans: Ints, role: int) -> int:
-    return fields.after_viewing_method(data, spans[role, 0], spans[role, 1])
-
-
-@step
-def _has_space(data: Bytes, start: int, end: int) -> bool:
-    while start < end and data[start] != _SPACE:
-        start += 1
-    return start < end

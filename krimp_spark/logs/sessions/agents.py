@@ -1,13 +1,15 @@
 """What a user agent says about its device, browser and system, and whether it is a robot's."""
 
+import json
 import re
 from functools import cache, lru_cache
+from importlib.metadata import distribution
+from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import re2
 import ua_parser
-from crawleruseragents import CRAWLER_USER_AGENTS_DATA
 
 NONE, SEPARATOR = "none", "\t"
 IPV4 = re.compile(r"(?<!\d)\d{1,3}([.-]\d{1,3}){3}(?!\d)")
@@ -31,7 +33,7 @@ class Agent(NamedTuple):
 
 @lru_cache(maxsize=100_000)
 def spelt_out(field: bytes) -> str:
-    """Alike in all formats. IIS writes a space as +, and CloudFront as %20 or %2520."""
+    """Return an agent as text that is alike in all formats. IIS writes a space as +, and CloudFront as %20 or %2520."""
     text = field[:_LONGEST_AGENT].decode(errors="replace")
     return " ".join((text if " " in text else unquote(unquote(text))).replace("+", " ").split()) or "-"
 
@@ -49,10 +51,12 @@ def classify(text: str) -> Agent:
 
 @cache
 def _robots() -> Any:
-    """RE2 tries all patterns at once, twenty times as fast as the list's own matcher."""
-    options = re2.Options()
+    """Compile the list of robots. RE2 tries all patterns at once, twenty times as fast as the list's own matcher."""
+    # The package's module would read this file in the locale's encoding, and fail under LC_ALL=C.
+    file = distribution("crawler-user-agents").locate_file("crawleruseragents/crawler-user-agents.json")
+    robots, options = json.loads(Path(str(file)).read_bytes()), re2.Options()
     options.never_capture, options.max_mem = True, 64 << 20
-    return re2.compile("|".join([_PROBE, *(each["pattern"] for each in CRAWLER_USER_AGENTS_DATA)]), options)
+    return re2.compile("|".join([_PROBE, *(each["pattern"] for each in robots)]), options)
 
 
 def _device(text: str, system: str) -> str:

@@ -1,6 +1,6 @@
 """Page views, sorted by visitor and time, to one row a session."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +14,6 @@ from krimp_spark.logs.sessions.gaps import censored, unknown_pages
 from krimp_spark.logs.sessions.views import ASSET, OUTSIDE, ROBOT, ROBOTS_TXT, ROBOTS_VIEW
 from krimp_spark.settings.schema import Gap, LogSettings
 
-# Computed from the requested pages, so a gap distorts them.
-DERIVED_FROM_PAGES = ("start", "end", "page_views", "entry_page", "exit_page", "dwell", "censored")
 # At one instant, a view that came from outside goes first; the rest is only there to be repeatable.
 ORDER = "visitor", "time", "is_internal", "page", "referrer", "traits", "kind"
 TOO_FAST = "robot by its rate"
@@ -38,12 +36,11 @@ class SessionRules(NamedTuple):
         return cls(idle, longest, _RATE_MINUTES * settings.max_views_per_minute, gaps, logged, window.wanted(settings))
 
 
-def is_sessions(columns: Sequence[str]) -> bool:
-    return {"pages", "pages_unknown", "entry_page"} <= set(columns)
-
-
 def sessions_of(batches: Iterable[pa.RecordBatch], rules: SessionRules) -> Iterator[pa.RecordBatch]:
-    """Each batch has all rows of its visitors, in ORDER. A session that is to be filtered has the reason as `fate`."""
+    """Turn batches that each have all rows of their visitors, in ORDER, into batches of sessions.
+
+    A session that is to be left out has a `filter_reason`, and the others have null there.
+    """
     return (_summarised(rows, rules) for rows in batches if pc.min(rows["kind"]).as_py() <= ROBOTS_VIEW)
 
 
@@ -89,7 +86,7 @@ def _summarised(rows: pa.RecordBatch, rules: SessionRules) -> pa.RecordBatch:
     starts, too_long = _starts_session(views, rules)
     (firsts, lasts), sessions, times = _bounds(starts), np.cumsum(starts) - 1, _seconds(views)
     pages, dwell = _pages_and_dwell(views["page"], times, sessions, lasts)
-    fates = {
+    reasons_to_filter = {
         OUTSIDE: ~rules.wanted.holds(times[firsts]),
         ROBOT: views["kind"].to_numpy()[firsts] == ROBOTS_VIEW,
         TOO_FAST: _is_too_fast(times, sessions, rules.most_views),
@@ -111,7 +108,9 @@ def _summarised(rows: pa.RecordBatch, rules: SessionRules) -> pa.RecordBatch:
             **{name: pc.list_element(traits, at) for at, name in enumerate(("device", "browser", "os"))},
             "referrer": views["referrer"].take(firsts),
             "censored": censored(times[firsts], times[lasts], rules.gaps, rules.logged, rules.idle),
-            "fate": pa.array([*fates, None]).take(np.select(list(fates.values()), range(len(fates)), len(fates))),
+            "filter_reason": pa.array([*reasons_to_filter, None]).take(
+                np.select(list(reasons_to_filter.values()), range(len(reasons_to_filter)), len(reasons_to_filter))
+            ),
             "was_cut": too_long[firsts],
             **_clues(rows, *(np.flatnonzero(is_view)[own] for own in (firsts, lasts))),
         }

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from krimp_spark.kernels.dictionaries import relabelled
 from krimp_spark.logs.sessions.agents import IPV4, NONE
+from krimp_spark.settings.schema import LogSettings
 
 INTERNAL = "internal"
 ADDRESS = "ip-address"  # stands for any host with an address in it, which could be a client's
@@ -20,8 +21,15 @@ class Site(NamedTuple):
     hosts: list[str]  # referrers from these are internal
     main_host: str  # its pages are bare paths, like those of lines that name no host
 
+    @classmethod
+    def of(cls, settings: LogSettings, served: Counter[str], asset_referrers: Counter[str]) -> "Site":
+        """Take what the settings say, and infer the rest from the hosts that served views and that asked for assets."""
+        inferred = {*frequent_hosts(asset_referrers), *frequent_hosts(served)}
+        main_host = "".join(frequent_hosts(served, _MAIN_SHARE)) if settings.main_host is None else settings.main_host
+        return cls(list(settings.site_hosts) or sorted(inferred), main_host)
+
     def pages(self, views: pa.RecordBatch) -> pa.Array:
-        """Dictionary-encoded. Those of any host but the main one start with its name."""
+        """Return each view's page, dictionary-encoded. Those of any host but the main one start with its name."""
         prefixes = relabelled(views["host"], lambda host: "" if host == _site(self.main_host) else host)
         if not any(prefixes.dictionary.to_pylist()):
             return views["page"]
@@ -29,7 +37,7 @@ class Site(NamedTuple):
         return pc.binary_join_element_wise(*parts, "").dictionary_encode()
 
     def referrers(self, views: pa.RecordBatch) -> pa.Array:
-        """Dictionary-encoded. One from the very host that served the page is internal too."""
+        """Return each view's referrer as it is published, dictionary-encoded. The page's own host is internal too."""
         labels, hosts = relabelled(views["referrer"], self.label), views["host"]
         if hosts.null_count == len(hosts):
             return labels
@@ -47,28 +55,24 @@ class Site(NamedTuple):
 
 @lru_cache(maxsize=100_000)
 def host_name(authority: bytes) -> str:
-    """Without its port. Empty if it is no host: then it may be part of a password."""
+    """Return a host without its port. Text that is no host gives "", since it may be part of a password."""
     match = re.fullmatch(r"(\[[^\]]*\]|[^:]+)(:\d*)?", authority.decode(errors="backslashreplace").lower())
     return match[1].removesuffix(".") if match else ""
 
 
 def served_host(authority: bytes) -> str:
-    """Empty for an address, and for whatever else a client may send as a host."""
+    """Return the host that a request asked for, or "" for an address and whatever else a client may send there."""
     host = _site(host_name(authority))
     return host if re.fullmatch(r"[a-z0-9][a-z0-9.-]{0,252}", host) and not holds_address(host) else ""
 
 
 def frequent_hosts(counts: Counter[str], least_share: float = _LEAST_SHARE) -> list[str]:
-    """A site's own pages ask for nearly all of its assets; other sites only link to a few."""
+    """Return the hosts with a large share. A site's own pages ask for most assets; other sites link to a few."""
     by_site: Counter[str] = Counter()
     for host, count in counts.items():
         by_site[_site(host)] += count
     least = least_share * by_site.total()
     return sorted(host for host, count in by_site.items() if host and count >= least)
-
-
-def main_host(served: Counter[str]) -> str:
-    return "".join(frequent_hosts(served, _MAIN_SHARE))
 
 
 def holds_address(host: str) -> bool:

@@ -12,6 +12,7 @@ from krimp_spark.errors import InputError
 from krimp_spark.kernels import globs
 from krimp_spark.kernels.arrays import Flags, Ints, Words
 from krimp_spark.kernels.dictionaries import compacted, counted, most_frequent, per_line, relabelled, with_labels
+from krimp_spark.kernels.hashing import combined
 from krimp_spark.kernels.randomness import text_hashes
 from krimp_spark.logs import window
 from krimp_spark.logs.formats.grammar import grammar
@@ -28,21 +29,30 @@ _LEAST_SHARE_TO_MIX = 0.005
 
 
 @dataclass
-class Tally:
+class LineCounts:
+    """Counts over some lines. Those of two parts merge into the whole's."""
+
     kept: int = 0
     filtered: Counter[str] = field(default_factory=Counter)  # by reason
     logged: window.Span = window.NEVER
-    views: Counter[str] = field(default_factory=Counter)  # robots' too, by which fields they have
+    # These four count page views, robots' included.
+    n_with_agent: int = 0
+    n_without_agent: int = 0
+    n_with_own_key: int = 0
+    n_without_status: int = 0
     asset_referrers: Counter[str] = field(default_factory=Counter)
     hosts: Counter[str] = field(default_factory=Counter)
     busiest: Counter[int] = field(default_factory=Counter)  # at least so many views come from each of these clients
 
-    def merge(self, other: "Tally") -> "Tally":
-        return Tally(
+    def merge(self, other: "LineCounts") -> "LineCounts":
+        return LineCounts(
             self.kept + other.kept,
             self.filtered + other.filtered,
             self.logged.hull(other.logged),
-            self.views + other.views,
+            self.n_with_agent + other.n_with_agent,
+            self.n_without_agent + other.n_without_agent,
+            self.n_with_own_key + other.n_with_own_key,
+            self.n_without_status + other.n_without_status,
             most_frequent(self.asset_referrers + other.asset_referrers, ""),
             most_frequent(self.hosts + other.hosts, ""),
             Counter(dict((self.busiest + other.busiest).most_common(8))),
@@ -51,22 +61,22 @@ class Tally:
     @property
     def mixes_formats(self) -> bool:
         """Whether a good many lines have agents, and a good many have none."""
-        counts = self.views["with agent"], self.views["without agent"]
+        counts = self.n_with_agent, self.n_without_agent
         return min(counts) > _LEAST_SHARE_TO_MIX * sum(counts)
 
 
-class Reading(NamedTuple):
+class ParseOptions(NamedTuple):
     settings: LogSettings
     directive: str = ""  # the W3C #Fields in force
     is_mixed: bool = False  # then agents are no part of a visitor's key, and what tells robots is kept
 
 
-class Sifted(NamedTuple):
+class Classified(NamedTuple):
     views: pa.RecordBatch  # visitor, time, kind; dictionary-encoded page, traits, referrer and host; perhaps own_key
     rejected: Ints  # places in the batch
     reasons: pa.Array  # beside `rejected`
-    digests: Ints  # of each line's request, or 0
-    tally: Tally
+    hashes: Ints  # of each line's request, or 0 if it has none; they show which files are copies
+    counts: LineCounts
 
 
 class _Lines(NamedTuple):
@@ -98,7 +108,7 @@ class _Lines(NamedTuple):
             relabelled(requests.host, served_host),
             per_line(requests.agent, np.array([agent.is_robot for agent in agents], bool), False),
             clients,
-            visitors.combined(clients, per_line(requests.agent, text_hashes(pa.array(texts, pa.string())), 0)),
+            combined(clients, per_line(requests.agent, text_hashes(pa.array(texts, pa.string())), 0)),
             visitors.own_keys(requests, settings.visitor),
         )
 
@@ -106,8 +116,9 @@ class _Lines(NamedTuple):
         return per_line(self.path, globs.matches(self.path.dictionary, patterns), False)
 
 
-def sift(batch: pa.Array, reading: Reading) -> Sifted:
-    settings, (tables, reasons) = reading.settings, grammar(reading.settings, reading.directive)
+def classify_lines(batch: pa.Array, options: ParseOptions) -> Classified:
+    """Parse a batch of lines, and decide for each whether it is a page view, filtered or rejected."""
+    settings, (tables, reasons) = options.settings, grammar(options.settings, options.directive)
     lines = _Lines.of(parse(batch, tables), settings)
     is_read, seconds = lines.outcome == READ, lines.time // 1000
     is_asset = per_line(lines.path, pages.is_asset(lines.path.dictionary, settings.asset_extensions), False)
@@ -119,35 +130,36 @@ def sift(batch: pa.Array, reading: Reading) -> Sifted:
     }
     in_reach = is_read & window.needed(settings).holds(seconds)
     is_view = in_reach & ~np.logical_or.reduce(list(no_view.values()))
-    kept = is_view & (reading.is_mixed | ~lines.is_robot)
-    fates = {"blank": lines.outcome == BLANK, "comment": lines.outcome == COMMENT}
-    fates |= {OUTSIDE: ~window.wanted(settings).holds(seconds), **no_view, ROBOT: lines.is_robot}
+    kept = is_view & (options.is_mixed | ~lines.is_robot)
+    reasons_to_filter = {"blank": lines.outcome == BLANK, "comment": lines.outcome == COMMENT}
+    reasons_to_filter |= {OUTSIDE: ~window.wanted(settings).holds(seconds), **no_view, ROBOT: lines.is_robot}
 
     kinds = np.select([kept & lines.is_robot, kept], [ROBOTS_VIEW, VIEW], _NO_ROW)
-    if reading.is_mixed:
+    if options.is_mixed:
         kinds = np.select([~in_reach | kept, is_asset, lines.path_is("/robots.txt")], [kinds, ASSET, ROBOTS_TXT], kinds)
     has_agent, has_key = np.array(lines.traits.is_valid()), lines.own_key != 0
-    sorts = {"with agent": has_agent, "without agent": ~has_agent, "with own key": has_key}
-    sorts["without status"] = lines.status == NO_STATUS
-    tally = Tally(
+    counts = LineCounts(
         int(kept.sum()),
-        _first_reasons((lines.outcome < 0) & ~kept, fates),
+        _first_reasons((lines.outcome < 0) & ~kept, reasons_to_filter),
         span_of(lines.time[is_read]),
-        Counter({name: int(np.sum(is_view & flags)) for name, flags in sorts.items()}),
-        counted(lines.referrer.filter(is_asset & in_reach)),
-        counted(lines.host.filter(kept)),
-        _busiest(lines.client[kept & ~has_key]),
+        n_with_agent=int(np.sum(is_view & has_agent)),
+        n_without_agent=int(np.sum(is_view & ~has_agent)),
+        n_with_own_key=int(np.sum(is_view & has_key)),
+        n_without_status=int(np.sum(is_view & (lines.status == NO_STATUS))),
+        asset_referrers=counted(lines.referrer.filter(is_asset & in_reach)),
+        hosts=counted(lines.host.filter(kept)),
+        busiest=_busiest(lines.client[kept & ~has_key]),
     )
     rejected = np.flatnonzero(lines.outcome >= 0)
     why = pa.DictionaryArray.from_arrays(lines.outcome[rejected], reasons)
-    return Sifted(_views(lines, kinds, reading), rejected, why, _digests(lines) * is_read, tally)
+    return Classified(_views(lines, kinds, options), rejected, why, _request_hashes(lines) * is_read, counts)
 
 
-def _views(lines: _Lines, kinds: Ints, reading: Reading) -> pa.RecordBatch:
-    if reading.is_mixed:
+def _views(lines: _Lines, kinds: Ints, options: ParseOptions) -> pa.RecordBatch:
+    if options.is_mixed:
         keys = lines.client + lines.is_robot  # a known robot is still not the person who shares its address
     else:
-        keys = lines.client if reading.settings.visitor == "address" else lines.client_and_agent
+        keys = lines.client if options.settings.visitor == "address" else lines.client_and_agent
     rows = kinds != _NO_ROW
     paths = compacted(lines.path.filter(rows))
     return pa.record_batch(
@@ -155,15 +167,15 @@ def _views(lines: _Lines, kinds: Ints, reading: Reading) -> pa.RecordBatch:
             "visitor": keys[rows].view(np.int64),
             "time": lines.time[rows],
             "kind": kinds[rows].astype(np.int8),
-            "page": with_labels(paths, pages.pages_of(paths.dictionary, reading.settings)),
+            "page": with_labels(paths, pages.pages_of(paths.dictionary, options.settings)),
             **{name: compacted(getattr(lines, name).filter(rows)) for name in ("traits", "referrer", "host")},
-            **({"own_key": lines.own_key[rows].view(np.int64)} if reading.settings.has_own_keys else {}),
+            **({"own_key": lines.own_key[rows].view(np.int64)} if options.settings.has_own_keys else {}),
         }
     )
 
 
 def utc_times(requests: Requests, settings: LogSettings) -> Ints:
-    """An hour that the clocks repeat is taken for its first pass."""
+    """Return each line's time in milliseconds since 1970 UTC. An hour that the clocks repeat counts as its first."""
     is_local = requests.is_local & (requests.outcome == READ)
     if not is_local.any():
         return requests.time
@@ -182,6 +194,7 @@ def span_of(milliseconds: Ints) -> window.Span:
 
 
 def _first_reasons(lines: Flags, reasons: dict[str, Flags]) -> Counter[str]:
+    """Count each of the flagged lines under the first reason that applies to it."""
     counts: Counter[str] = Counter()
     for reason, applies in reasons.items():
         counts[reason] = int(np.count_nonzero(lines & applies))
@@ -194,8 +207,8 @@ def _busiest(clients: Words) -> Counter[int]:
     return Counter({int(distinct[at]): int(counts[at]) for at in np.argsort(counts)[-2:]})
 
 
-def _digests(lines: _Lines) -> Ints:
-    digests = visitors.combined(lines.client_and_agent, lines.time.view(np.uint64))
+def _request_hashes(lines: _Lines) -> Ints:
+    hashes = combined(lines.client_and_agent, lines.time.view(np.uint64))
     for texts in (lines.path, lines.host):
-        digests = visitors.combined(digests, per_line(texts, text_hashes(texts.dictionary), 0))
-    return (digests ^ digests >> np.uint64(32)).astype(np.uint32) | np.uint32(1)
+        hashes = combined(hashes, per_line(texts, text_hashes(texts.dictionary), 0))
+    return (hashes ^ hashes >> np.uint64(32)).astype(np.uint32) | np.uint32(1)

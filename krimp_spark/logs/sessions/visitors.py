@@ -18,7 +18,6 @@ from krimp_spark.logs.formats.parser import Requests
 
 _HOP = re.compile(r"\[([^\]%]*).*|([\d.]+):\d+|([^%]*).*")  # the address within brackets, a port or a zone
 _MAPPED_IPV4 = 0xFFFF << 32
-_ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
 class _Client(NamedTuple):
@@ -52,10 +51,6 @@ def own_keys(requests: Requests, setting: str) -> Words:
     pattern = rf'(?:^|[; +]|%20|%2520){re.escape(name)}=(?P<value>[^;"\\]*)'
     values = pc.struct_field(pc.extract_regex(requests.cookies.dictionary, pattern), 0).fill_null(b"")
     return np.where(keys != 0, keys, _nonblank_hashes(values, requests.cookies))
-
-
-def combined(first: Words, second: Words) -> Words:
-    return (first ^ first >> np.uint64(29)) * _ODD + second
 
 
 def _fits(texts: pa.Array, pattern: str) -> Flags:

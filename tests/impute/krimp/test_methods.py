@@ -1,68 +1,15 @@
 from collections import Counter
 
-import naive
 import numpy as np
 import pyarrow as pa
 import pytest
-from examples import as_pairs, as_rows, keys, partitioned, pets
+from examples import keys, partitioned, pets
 
-from krimp_spark.codetable.table import CodeTable
 from krimp_spark.demo import site
 from krimp_spark.errors import InputError
-from krimp_spark.impute.krimp.completer import Completer
-from krimp_spark.impute.krimp.slots import MAX_ENUMERATED
 from krimp_spark.impute.model import fit
-from krimp_spark.itemsets.rows import HoleKinds
-from krimp_spark.itemsets.sets import Itemsets
 from krimp_spark.itemsets.vocabulary import Column, Encoder, Vocabulary, value_counts
 from krimp_spark.settings.schema import Settings
-
-DRAWS = 6000
-
-
-def drawn_and_true(patterns, item_usage, options, is_cell, observed, shortest=False):
-    """The shares of the completions of one row with every kind of hole, and their exact chances."""
-    table = CodeTable(Itemsets.of(patterns, patterns.values()), np.array(item_usage))
-    completer = Completer(
-        table, np.zeros(table.n_items), HoleKinds(Itemsets.of(options), np.array(is_cell)), shortest, 0
-    )
-    fills = completer.fills(as_rows([observed] * DRAWS, [range(len(options))] * DRAWS))
-    drawn = {filled: count / DRAWS for filled, count in as_pairs(fills.distinct())}
-    choices = [items for items, cell in zip(options, is_cell, strict=True) if cell]
-    choices += [
-        [None, i] for items, cell in zip(options, is_cell, strict=True) if not cell for i in items if i not in observed
-    ]
-    usage = patterns | {(item,): count for item, count in enumerate(item_usage)}
-    return drawn, naive.completion_chances(observed, choices, list(patterns), usage)
-
-
-def distance(drawn, true):
-    return sum(abs(drawn.get(filled, 0) - true.get(filled, 0)) for filled in drawn | true) / 2
-
-
-FEW = {(0, 1, 3): 30, (2, 4): 50, (0, 2): 10}, [40, 60, 30, 50, 20], [[1, 2], [3, 4]], [True, True], [0]
-# Three cells of ten values that go together: no single step leads from one pattern to another.
-STICKY = (
-    {(0, 1, 11, 21): 100, (2, 12, 22): 600, (3, 13, 23): 250, (4, 14, 24): 50},
-    [900] + [3] * 30,
-    [range(1, 11), range(11, 21), range(21, 31)],
-    [True] * 3,
-    [0],
-)
-MEMBERS = {(0, 2): 30, (1, 3): 20, (2, 3): 5}, [20, 10, 40, 30, 15, 25], [[0, 1, 2, 3], [4, 5]], [False, True], [0]
-
-
-@pytest.mark.parametrize("case", [FEW, STICKY, MEMBERS], ids=["listed", "sampled cells", "members"])
-def test_completions_are_drawn_by_their_code_lengths(case):
-    drawn, true = drawn_and_true(*case)
-    assert (len(true) > MAX_ENUMERATED) == (case is STICKY)
-    assert distance(drawn, true) < 0.035
-
-
-@pytest.mark.parametrize("case", [FEW, STICKY], ids=["listed", "sampled cells"])
-def test_sc_takes_the_shortest_completion(case):
-    drawn, true = drawn_and_true(*case, shortest=True)
-    assert drawn[max(true, key=true.get)] > 0.99
 
 
 def completed(table, method="km", partitions=1, **krimp):

@@ -1,4 +1,3 @@
-import codecs
 import json
 import random
 from datetime import UTC, datetime, timedelta, timezone
@@ -7,9 +6,8 @@ import naive
 import pytest
 from examples import FIREFOX, as_lines, line, sifted
 
-from krimp_spark.engine import local_lines
-from krimp_spark.engine.files import Location
 from krimp_spark.errors import InputError
+from krimp_spark.logs.formats import parser
 from krimp_spark.logs.formats.grammar import grammar
 from krimp_spark.logs.formats.masking import masked
 from krimp_spark.logs.formats.parser import READ, parse
@@ -213,8 +211,8 @@ def test_every_damaged_line_is_accounted_for(settings, texts):
         lines.append(bytes(text))
     settings = {"time_zone": "Europe/Oslo", "visitor": "cookie:a"} | settings
     result = sifted(*lines, **settings)
-    assert result.tally.kept + result.tally.filtered.total() + len(result.rejected) == len(lines)
-    assert min(result.tally.kept, len(result.rejected)) > 100
+    assert result.counts.kept + result.counts.filtered.total() + len(result.rejected) == len(lines)
+    assert min(result.counts.kept, len(result.rejected)) > 100
     result.views.validate(full=True)
     assert sifted(*reversed(lines), **settings).digests.tolist() == result.digests.tolist()[::-1]
 
@@ -243,9 +241,6 @@ def test_a_line_is_shown_without_what_may_be_private(text, shown):
     assert masked(text.encode()) == shown
 
 
-def test_chunks_hold_the_lines_that_python_finds(spark, tmp_path, monkeypatch):
-    monkeypatch.setattr(local_lines, "CHUNK_BYTES", 7)
+def test_lines_are_those_that_python_finds():
     text = bytes(random.Random(3).choices(b"abc\r\n", k=3000))
-    (tmp_path / "a.log").write_bytes(codecs.BOM_UTF8 + text)
-    runs = map(local_lines.run_of, local_lines.chunks([Location.of(spark, str(tmp_path / "a.log"))]))
-    assert [each for _, lines in runs for each in lines.tolist()] == text.splitlines(keepends=True)
+    assert parser.as_lines(memoryview(bytearray(text))).tolist() == text.splitlines(keepends=True)

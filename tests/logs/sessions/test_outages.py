@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 from krimp_spark.logs.sessions.outages import outages
-from krimp_spark.partitions.interface import LocalPartitions
+from krimp_spark.partitions.threads import in_memory
 from krimp_spark.settings.schema import Gap
 
 HOUR = 3600
@@ -26,7 +26,7 @@ def week_of_views(seed):
 
 def found(times, pages, declared=(), batch_size=10_000):
     views = pa.table({"time": (1000 * times).astype(int), "page": pa.array(pages).dictionary_encode()})
-    gaps = outages(LocalPartitions(views.to_batches(batch_size)), declared)
+    gaps = outages(in_memory(views.to_batches(batch_size)), declared)
     return [(gap.paths[0], gap.start.timestamp() / HOUR, gap.end.timestamp() / HOUR) for gap in gaps]
 
 

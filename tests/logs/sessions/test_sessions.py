@@ -61,7 +61,7 @@ def test_odd_requests_are_kept(request_text, page):
     ],
 )
 def test_filtered_lines_are_counted_by_reason(text, reason):
-    assert sifted(text).tally.filtered == {reason: 1}
+    assert sifted(text).counts.filtered == {reason: 1}
 
 
 @pytest.mark.parametrize(
@@ -250,7 +250,7 @@ def test_a_session_is_too_fast_by_its_busiest_five_minutes():
     times = {1: [0, 100, 200, 300, 400], 2: [0, 500, 600, 700, 799, 1300], 3: [0, 0, 0]}
     views = [(visitor, time, "/") for visitor, own in times.items() for time in own]
     found = summarised(views, SessionRules(600, 10**6, 3, (), ALWAYS, ALWAYS))
-    assert [session["fate"] for session in found] == [None, TOO_FAST, None]
+    assert [session["filter_reason"] for session in found] == [None, TOO_FAST, None]
 
 
 def test_clues_are_counted_for_a_session_but_do_not_prolong_it():

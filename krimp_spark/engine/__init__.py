@@ -1,1 +1,0 @@
-"""Spark: partitions, files, reading tables and publishing results."""

@@ -1,1 +1,0 @@
-"""DataFrames in, DataFrames out. Nothing here creates or reconfigures a session."""

@@ -1,0 +1,121 @@
+"""`impute`: encode a table as items, fit a model or take a stored one, and fill the holes on the partitions."""
+
+from collections.abc import Iterator
+from functools import partial
+from operator import itemgetter
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from krimp_spark.codetable.pipeline import compress
+from krimp_spark.errors import check_row_count
+from krimp_spark.impute.batches import Translator
+from krimp_spark.impute.groups import Filler
+from krimp_spark.impute.holes import HoleProfile
+from krimp_spark.impute.model import FillPlan, ItemModel, fit, model_of, reuse
+from krimp_spark.impute.model_files import TableModel
+from krimp_spark.itemsets.sets import Itemsets
+from krimp_spark.kernels.arrays import Ints
+from krimp_spark.kernels.randomness import row_keys
+from krimp_spark.partitions.interface import Partitions
+from krimp_spark.partitions.shards import sharded
+from krimp_spark.settings.schema import ImputeSettings, Settings
+from krimp_spark.tables.columns import refuse_columns
+from krimp_spark.tables.encoding import Encoding, learn_encoding, stored_encoding
+from krimp_spark.tables.mixed import mixed_encoding
+from krimp_spark.tables.roles import IMPUTATION, IMPUTED
+from krimp_spark.tables.table import KEY, Table
+
+PROBABILITY = "imputed_probability"
+
+
+class FilledBatch(NamedTuple):
+    rows: pa.RecordBatch  # one imputation of some rows, with the added columns
+    filled_counts: Ints  # [item]: how often it was filled in
+
+
+class Imputation(NamedTuple):
+    """A table and how it is to be filled. The rows are filled whenever they are read, alike every time."""
+
+    table: Table
+    encoding: Encoding
+    plan: FillPlan
+    settings: Settings
+
+    @property
+    def model(self) -> TableModel:
+        return TableModel(self.plan.model, self.encoding.recoding)
+
+    @property
+    def schema(self) -> pa.Schema:
+        return pa.schema([*self.table.schema, *_added_fields(self.settings.impute)], self.table.schema.metadata)
+
+    @property
+    def translator(self) -> Translator:
+        encoding, settings = self.encoding, self.settings
+        return Translator(encoding.encoder, encoding.recoding, encoding.rules(settings.table), settings.seed)
+
+    def filled(self) -> Partitions[FilledBatch]:
+        """`balanced` fills the rows of a shard together, and a row's id fixes its shard. Other choices need none."""
+        batches, completer = self.table.batches_to_fill(), self.plan.completer
+        if completer.choice == "balanced" and self.plan.has_work:
+            shards = sharded(batches, partial(row_keys, seed=self.settings.seed), completer.n_shards)
+            batches = shards.map(itemgetter(1))
+        return batches.flat_map(partial(_fill, self.translator, self.plan.completers, self.settings.impute))
+
+
+def impute(table: Table, settings: Settings, model: TableModel | None = None) -> Imputation:
+    """Work out how to fill a table, by a model that is fitted on it unless one is given."""
+    refuse_columns([field.name for field in _added_fields(settings.impute)], table.columns)
+    if model:
+        table, encoding = stored_encoding(model.items.vocabulary, model.recoding, table, settings.table)
+        plan = reuse(encoding.rows(table, settings), encoding.encoder.kinds, model.items, settings)
+    else:
+        encoding = _learned_encoding(table, settings).not_empty()
+        with encoding.rows(table, settings).cached() as rows:
+            plan = fit(rows, encoding.vocabulary, encoding.encoder.kinds, settings)
+    check_row_count(plan.profile.n_rows, table.n_rows, "rows were read")
+    return Imputation(table, encoding, plan, settings)
+
+
+def code_table_model(table: Table, settings: Settings) -> tuple[TableModel, Encoding]:
+    """Select a table's code table, as a model that `impute` can apply. This is the work of `compress`."""
+    encoding = learn_encoding(table, settings.table, settings.krimp.max_values).not_empty()
+    vocabulary, kinds = encoding.vocabulary, encoding.encoder.kinds
+    with encoding.rows(table, settings).cached() as rows:
+        compression = compress(rows, vocabulary.size, settings.krimp)
+        if vocabulary.is_member.any():  # only a model of sets keeps a sample of the rows
+            model = model_of(vocabulary, kinds, compression, HoleProfile.gather(rows, kinds, vocabulary.size))
+        else:
+            model = ItemModel(vocabulary, compression, Itemsets.of([]), [])
+    check_row_count(compression.n_rows, table.n_rows, "rows were read")
+    return TableModel(model, encoding.recoding), encoding
+
+
+def _learned_encoding(table: Table, settings: Settings) -> Encoding:
+    """The paper's methods model categories and sets only."""
+    if settings.impute.method == "weighted":
+        return mixed_encoding(table, settings)
+    return learn_encoding(table, settings.table, settings.impute.max_values)
+
+
+def _fill(
+    translator: Translator, completers: list[Filler], settings: ImputeSettings, batch: pa.RecordBatch
+) -> Iterator[FilledBatch]:
+    for number, done in enumerate(translator.completions(batch, completers, settings.probabilities), 1):
+        numbers = pa.array(np.full(len(batch), number, np.int32))
+        added = {IMPUTED: done.names, PROBABILITY: done.probabilities, IMPUTATION: numbers}
+        rows = done.batch.drop_columns(KEY)
+        for field in _added_fields(settings):
+            rows = rows.append_column(field.name, added[field.name])
+        yield FilledBatch(rows, done.filled_counts)
+
+
+def _added_fields(settings: ImputeSettings) -> list[pa.Field]:
+    fields = [pa.field(IMPUTED, pa.list_(pa.string()))]
+    if settings.probabilities:
+        fields.append(pa.field(PROBABILITY, pa.map_(pa.string(), pa.float64())))
+    if settings.imputations > 1:
+        fields.append(pa.field(IMPUTATION, pa.int32()))
+    return fields

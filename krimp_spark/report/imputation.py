@@ -1,0 +1,86 @@
+"""What `impute` reports."""
+
+from collections.abc import Iterator
+from textwrap import shorten
+
+import numpy as np
+
+from krimp_spark.impute.pipeline import Imputation
+from krimp_spark.kernels.arrays import Floats
+from krimp_spark.report import content, model_charts
+from krimp_spark.report.outcome import Outcome
+from krimp_spark.report.patterns import compress_outcome
+from krimp_spark.report.wording import column_lines, filled_line
+
+_LONGEST_LIST = 400  # characters
+
+
+def impute_outcome(result: Imputation, filled_counts: Floats, is_fitted_here: bool) -> Outcome:
+    """`filled_counts` says how often each item was filled in, on average over the imputations."""
+    plan, vocabulary, n_rows = result.plan, result.encoding.vocabulary, result.table.n_rows
+    gains = np.rint(np.bincount(vocabulary.item_columns, filled_counts)).astype(int).tolist()
+    filled = {name: gain for (name, _), gain in zip(vocabulary.columns, gains, strict=False) if gain}
+    n_copies, treatments = result.settings.impute.imputations, _treatments(result)
+    counts = {"rows": n_rows, "filled": sum(filled.values()), "filled_by_column": filled, "imputations": n_copies}
+    model = compress_outcome(result.model, result.encoding, plan.sizes)
+    metrics = model.metrics | {"km_bits": [round(size, 2) for size in plan.sizes], "columns": treatments}
+    findings = [filled_line(filled, n_rows, n_copies)]
+    if plan.vanished:
+        metrics["vanished_members"] = round(plan.vanished)
+        findings.append(
+            f"An estimated {plan.vanished:,.0f} more belonged to rows that were lost completely. None is invented."
+        )
+    cautions = [*unfilled_notes(result), *(model.cautions if is_fitted_here else _unseen_notes(result))]
+    before, columns = plan.profile.supports.astype(float), column_lines(treatments)
+    sections = [
+        content.Section(title="What was filled", paragraphs=columns, charts=[content.counts("Values filled", filled)]),
+        model_charts.item_distributions(vocabulary, result.encoding.recoding.bins, before, before + filled_counts),
+        *model.sections,
+    ]
+    return Outcome(
+        model.summary + columns + findings, counts, metrics, cautions, model.routine_notes, findings, sections
+    )
+
+
+def _treatments(result: Imputation) -> dict[str, list[str]]:
+    (bins, pools, trends), vocabulary = result.encoding.recoding, result.plan.model.vocabulary
+    treatments: dict[str, list[str]] = {}
+    for position, (name, is_set) in enumerate(vocabulary.columns):
+        if len(vocabulary.items_of(position)):
+            kind = "Categories, with the rare ones pooled" if name in pools else "Sets" if is_set else "Categories"
+            treatments.setdefault("Numbers, filled from donors" if name in bins else kind, []).append(name)
+    if trends:
+        treatments["Lost mostly at one end, and followed there along a line"] = sorted({each.column for each in trends})
+    return treatments
+
+
+def unfilled_notes(result: Imputation) -> Iterator[str]:
+    """Say which holes stay, and why."""
+    plan, encoder = result.plan, result.encoding.encoder
+    names, kinds = encoder.kind_names, np.arange(len(encoder.kind_names))
+    n_options, is_glob = encoder.kinds.options.lengths, kinds >= len(encoder.vocabulary.columns)
+    reasons = {
+        "Left null, because there is no observed value to learn from": (n_options == 0) & ~is_glob,
+        "Not filled, because no known member matches": (n_options == 0) & is_glob,
+        "Not filled, or not fully, because too few rows outside a gap show these members": (
+            (plan.completer.kinds.options.lengths < n_options) & ~np.isin(kinds, list(plan.told_apart))
+        ),
+    }
+    for reason, applies in reasons.items():
+        if listed := [names[kind] for kind in kinds[applies & (plan.profile.holes > 0)]]:
+            yield f"{reason}: {shorten(', '.join(listed), _LONGEST_LIST)}."
+    for column, telling in plan.told_apart.items():
+        yield (
+            f"{names[column]} is left null: the rows that lack it are told from those that have it by "
+            f"{names[telling]}, so none is comparable. To fill it anyway, put {names[telling]} in table.ignore."
+        )
+
+
+def _unseen_notes(result: Imputation) -> Iterator[str]:
+    vocabulary = result.plan.model.vocabulary
+    for position, (name, _) in enumerate(vocabulary.columns):
+        n_observed = result.encoding.value_counts[name].n_observed
+        if name in result.encoding.recoding.bins:
+            continue
+        if n_unseen := n_observed - result.plan.profile.supports[vocabulary.items_of(position)].sum():
+            yield f"{n_unseen / n_observed:.1%} of the values of {name} are new to the model. They are kept."

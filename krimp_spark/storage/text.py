@@ -1,0 +1,130 @@
+"""The one reader of text files. It cuts them into splits, and gives each split as chunks of whole lines.
+
+Logs, CSV and transactions differ only in the function that parses a split's chunks.
+"""
+
+import codecs
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import IO, NamedTuple
+
+import pyarrow as pa
+
+from krimp_spark.errors import InputError
+from krimp_spark.partitions.interface import Block, Engine, Partitions
+from krimp_spark.storage.locations import File, Location
+
+CHUNK_BYTES = 8 << 20
+LEAST_SPLIT_BYTES, _MOST_SPLIT_BYTES, _USUAL_SPLITS = 4 << 20, 128 << 20, 16
+_SEARCH_BYTES = 1 << 16
+_CODECS = {"gz": "gzip", "gzip": "gzip", "deflate": "gzip", "bz2": "bz2"}
+_TYPICAL_COMPRESSION = 10
+
+SplitName = tuple[str, int]  # a file's URI, and the byte offset at which the split starts
+Parse = Callable[[SplitName, Iterator[memoryview]], Iterable[Block]]
+
+
+class TextSplit(NamedTuple):
+    """The lines of a file that start within a range of bytes. A compressed file is one split."""
+
+    file: File
+    start: int
+    end: int
+
+    @property
+    def size(self) -> int:
+        """Its bytes once unpacked, which for a compressed file is a guess."""
+        return (self.end - self.start) * (_TYPICAL_COMPRESSION if codec_of(self.file.location) else 1)
+
+
+def read_text(
+    engine: Engine,
+    files: Sequence[File],
+    parse: Parse[Block],
+    longest_line: int | None = None,
+    whole_files: bool = False,
+) -> Partitions[Block]:
+    """Lazily parse each split of some files.
+
+    A line of over `longest_line` bytes may lose its start, but stays at least that long. With `whole_files`, each
+    file is one split. Otherwise a file's splits depend on its size alone, unless Hadoop reads it.
+    """
+    if any(file.location.needs_hadoop for file in files):
+        from krimp_spark.storage import hadoop
+
+        globs = hadoop.for_reader(file.location.uri for file in files)
+        return hadoop.read_text(engine.spark, globs, parse, longest_line, whole_files)
+
+    def read(split: TextSplit) -> Iterable[Block]:
+        return parse((split.file.location.uri, split.start), chunks_of(split, longest_line))
+
+    splits = list(_splits(files, whole_files))
+    return engine.read(splits, read, [split.size for split in splits])
+
+
+def _splits(files: Sequence[File], whole_files: bool) -> Iterator[TextSplit]:
+    for file in files:
+        usual = min(max(file.size // _USUAL_SPLITS, LEAST_SPLIT_BYTES), _MOST_SPLIT_BYTES)
+        step = max(file.size, 1) if whole_files or codec_of(file.location) else usual
+        yield from (TextSplit(file, start, min(start + step, file.size)) for start in range(0, file.size, step))
+
+
+def codec_of(file: Location) -> str | None:
+    return _CODECS.get(file.name.rpartition(".")[2].lower())
+
+
+@contextmanager
+def unpacked(file: Location) -> Iterator[IO[bytes]]:
+    """Open a file for reading what it holds once unpacked. Only a file that is not compressed can seek."""
+    try:
+        with file.open() as raw:
+            yield pa.input_stream(raw, codec, buffer_size=1 << 20) if (codec := codec_of(file)) else raw
+    except OSError as error:
+        if error.strerror:
+            raise InputError(f"{file} cannot be read: {error.strerror}.") from None
+        raise InputError(f"{file} is cut short or damaged. Fetch it again, or leave it out.") from None
+
+
+def chunks_of(split: TextSplit, longest_line: int | None = None) -> Iterator[memoryview]:
+    """Read a split in chunks that end where a line does. Bytes that were added after the listing are left unread."""
+    file = split.file
+    with unpacked(file.location) as stream:
+        n_left = 2**62
+        if not codec_of(file.location):
+            start = _next_line_start(stream, split.start, split.end)
+            n_left = _next_line_start(stream, split.end, file.size) - start if start < split.end else 0
+            stream.seek(start)
+        rest = b"" if split.start else stream.read(min(n_left, len(codecs.BOM_UTF8)))
+        n_left, rest = n_left - len(rest), rest.removeprefix(codecs.BOM_UTF8)
+        while True:
+            size = min(CHUNK_BYTES, 2 * split.size, n_left)
+            chunk = memoryview(pa.allocate_buffer(len(rest) + size)).cast("B")
+            chunk[: len(rest)] = rest
+            n_read = stream.readinto(chunk[len(rest) :])  # type: ignore[attr-defined]
+            n_left, end = n_left - n_read, len(rest) + n_read
+            is_last = not n_left or n_read < size
+            if cut := end if is_last else _after_last_line(chunk):
+                yield chunk[:cut]
+            if is_last:
+                return
+            rest = bytes(chunk[max(cut, end - (longest_line or end)) :])
+
+
+def _next_line_start(stream: IO[bytes], offset: int, limit: int) -> int:
+    """Return the first place from `offset` on that starts the file or follows an LF, or `limit` if that is sooner."""
+    if not offset:
+        return 0
+    for position in range(offset - 1, limit - 1, _SEARCH_BYTES):
+        stream.seek(position)
+        if (found := stream.read(_SEARCH_BYTES).find(b"\n")) >= 0:
+            return min(position + found + 1, limit)
+    return limit
+
+
+def _after_last_line(chunk: memoryview) -> int:
+    """Return where the last whole line ends, or 0. A CR at the very end may yet be followed by its LF."""
+    for first in (max(len(chunk) - _SEARCH_BYTES, 0), 0):
+        text = bytes(chunk[first:])
+        if (last := max(text.rfind(b"\n"), text.rfind(b"\r", 0, -1))) >= 0:
+            return first + last + 1
+    return 0

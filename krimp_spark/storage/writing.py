@@ -1,0 +1,142 @@
+"""The one writer of Parquet. Each worker writes its own files, and the driver commits those that it is told of."""
+
+import base64
+import uuid
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import partial
+from typing import IO, Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from krimp_spark.partitions.interface import Engine, Partitions
+from krimp_spark.storage.locations import Location
+from krimp_spark.storage.parquet import LEGACY_CALENDAR, SPARK_FIELD, SPARK_SCHEMA
+
+FILE_BATCHES = 200  # a writer holds each batch's statistics in memory until it is closed
+_UNCOMMITTED = "_temporary"
+_SPARK_VERSION = {b"org.apache.spark.version": b"3.5.0"}  # without one, Spark 3.5 refuses dates before 1582
+
+
+class Output(NamedTuple):
+    """A table to be made from blocks. Its batches have the schema's names and types, but texts may be encoded."""
+
+    schema: pa.Schema
+    rows: Callable[[Any], Iterable[pa.RecordBatch]]
+
+
+class Tally(NamedTuple):
+    """Something to be added up over the blocks while they are written, which saves a pass."""
+
+    of: Callable[[Any], Any]
+    merge: Callable[[Any, Any], Any]
+    zero: Any
+
+
+_NO_TALLY = Tally(lambda _block: 0, max, 0)
+
+
+@dataclass
+class Written:
+    total: Any  # of the tally
+    n_rows: Counter[str] = field(default_factory=Counter)  # by table
+    files: list[tuple[str, str]] = field(default_factory=list)  # each one's table and name
+
+
+def write_tables(
+    engine: Engine, blocks: Partitions[Any], outputs: Mapping[str, Output], folder: Location, tally: Tally = _NO_TALLY
+) -> Written:
+    """Write each output to the sub-folder of its name, in one pass over the blocks."""
+    if folder.needs_hadoop:
+        return _write_through_hadoop(engine, blocks, outputs, folder, tally)
+
+    def merge(one: Written, other: Written) -> Written:
+        return Written(tally.merge(one.total, other.total), one.n_rows + other.n_rows, one.files + other.files)
+
+    # A task that fails, or runs twice, leaves its spare files behind in this folder.
+    uncommitted = folder / _UNCOMMITTED
+    uncommitted.make_folder()
+    written = blocks.stream(partial(_write, outputs, uncommitted, tally)).reduce(merge, Written(tally.zero))
+    for table, output in outputs.items():
+        (folder / table / "_SUCCESS").write(b"")
+        if not written.n_rows[table]:
+            with (folder / table / "part-0.parquet").create() as stream:
+                _writer(stream, output.schema, output.schema).close()
+    for table, name in written.files:
+        (uncommitted / name).rename(folder / table / name)
+    uncommitted.delete()
+    return written
+
+
+def write_part(file: Location, table: pa.Table) -> None:
+    """Write a small table from the driver, as one file with checksums."""
+    sink = pa.BufferOutputStream()
+    pq.write_table(table, sink, write_page_checksum=True)
+    file.write(sink.getvalue().to_pybytes())
+
+
+def _write(outputs: Mapping[str, Output], folder: Location, tally: Tally, blocks: Iterable[Any]) -> Iterator[Written]:
+    """Write one worker's share."""
+    written, writers, n_batches = Written(tally.zero), {}, Counter[str]()
+    with ExitStack() as all_files:
+        open_file = {table: all_files.enter_context(ExitStack()) for table in outputs}
+        for block in blocks:
+            written.total = tally.merge(written.total, tally.of(block))
+            for table, output in outputs.items():
+                for batch in filter(len, output.rows(block)):
+                    if n_batches[table] % FILE_BATCHES == 0:
+                        open_file[table].close()
+                        name = f"part-{uuid.uuid4().hex}.parquet"
+                        stream = open_file[table].enter_context((folder / name).create())
+                        writers[table] = open_file[table].enter_context(_writer(stream, batch.schema, output.schema))
+                        written.files.append((table, name))
+                    writers[table].write_batch(batch)
+                    n_batches[table] += 1
+                    written.n_rows[table] += len(batch)
+    yield written
+
+
+def _writer(stream: IO[bytes], encoded: pa.Schema, schema: pa.Schema) -> pq.ParquetWriter:
+    """Open a writer for batches of the `encoded` schema, whose file declares the plain `schema` to its readers."""
+    leaves = _leaves(encoded)
+    texts = [leaf.path for leaf in leaves if leaf.physical_type == "BYTE_ARRAY"]  # only text repeats enough
+    flat = [leaf.path for leaf in leaves if not leaf.max_repetition_level]  # no reader skips by a list's extremes
+    options = {"use_dictionary": texts, "write_statistics": flat, "write_batch_size": 2**14, "store_schema": False}
+    writer = pq.ParquetWriter(stream, encoded, **options)
+    bare = pa.schema(zip(schema.names, schema.types, strict=True))
+    notes = _SPARK_VERSION | {b"ARROW:schema": base64.b64encode(bare.serialize())}
+    if LEGACY_CALENDAR in (schema.metadata or {}):
+        notes[LEGACY_CALENDAR] = b""
+    if any(SPARK_FIELD in (each.metadata or {}) for each in schema):
+        from krimp_spark.storage.dataframes import spark_schema
+
+        notes[SPARK_SCHEMA] = spark_schema(schema).json().encode()
+    writer.add_key_value_metadata(notes)
+    return writer
+
+
+def _leaves(schema: pa.Schema) -> list[pq.ColumnSchema]:
+    sink = pa.BufferOutputStream()
+    pq.write_metadata(schema, sink)
+    return list(pq.read_metadata(pa.BufferReader(sink.getvalue())).schema)
+
+
+def _write_through_hadoop(
+    engine: Engine, blocks: Partitions[Any], outputs: Mapping[str, Output], folder: Location, tally: Tally
+) -> Written:
+    """Spark's writer takes one table at a time and adds up nothing else, so a tally is a pass of its own."""
+    from krimp_spark.storage.dataframes import write_with_spark
+
+    written = Written(tally.zero)
+    with ExitStack() as stack:
+        if tally is not _NO_TALLY:
+            blocks = stack.enter_context(blocks.cached())
+            written.total = blocks.map(tally.of).reduce(tally.merge, tally.zero)
+        for table, output in outputs.items():
+            written.n_rows[table] = write_with_spark(
+                engine, blocks.flat_map(output.rows), output.schema, folder / table
+            )
+    return written

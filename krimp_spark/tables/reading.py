@@ -1,0 +1,131 @@
+"""Opening a table wherever users keep it: in Parquet, CSV or transaction files, in a result, or in Spark's catalog."""
+
+from collections.abc import Collection, Sequence
+
+import pyarrow as pa
+
+from krimp_spark.errors import InputError
+from krimp_spark.partitions.interface import Engine, Partitions
+from krimp_spark.partitions.progress import log, stage
+from krimp_spark.settings.schema import TableSettings
+from krimp_spark.storage.catalog import catalog_table
+from krimp_spark.storage.locations import File, Location, distinct_files
+from krimp_spark.storage.parquet import open_parquet
+from krimp_spark.storage.results import whole_result
+from krimp_spark.storage.sources import ROW_NUMBER, Source
+from krimp_spark.storage.text import codec_of
+from krimp_spark.tables.columns import require_columns, with_columns
+from krimp_spark.tables.csv_header import Header
+from krimp_spark.tables.ids import ROW_ID, count_ids, id_column_of
+from krimp_spark.tables.number_types import Strictness, parse_numbers
+from krimp_spark.tables.table import Table
+from krimp_spark.tables.text_files import TRANSACTIONS, csv_format, open_text_table
+
+_TABLE_FOLDERS = {"sessionise": "sessions", "impute": "data", "run": "impute/data"}
+
+
+def read_table(
+    engine: Engine,
+    name: str,
+    settings: TableSettings,
+    text_columns: Collection[str] = (),
+    strictness: Strictness = Strictness.LENIENT_IF_MANY,
+) -> Table:
+    """Open a path, a glob or a catalog table.
+
+    In a CSV, `strictness` says which columns become numbers. The `text_columns` and categorical ones never do.
+    """
+    with stage("read", "Reading the table"):
+        if (frame := catalog_table(engine, name)) is not None:
+            from krimp_spark.storage.dataframes import frame_source
+
+            return table_of(frame_source(engine, frame), name, settings)
+        given = Location.of(name, engine.spark)
+        files, root = distinct_files(map(_table_within, given.matches())), given.fixed_part()
+        if not files:
+            raise InputError(f"{name} holds no files. Give a table.")
+        endings = {_ending(file.location) for file in files}
+        if endings <= {"csv", "tsv", "txt"}:
+            source = _open_csv(engine, files, root, settings, text_columns, strictness)
+        elif endings == {"dat"}:
+            source, _ = open_text_table(engine, files, root, TRANSACTIONS, {})
+        else:
+            source = open_parquet(engine, _parquet_files(files), root)
+        is_sessions = (whole_result(given) or {}).get("command") == "sessionise"
+        return table_of(source, name, settings, trusted_id="session_id" if is_sessions else None)
+
+
+def table_of(source: Source, name: str, settings: TableSettings, trusted_id: str | None = None) -> Table:
+    """Give a source its id column, and count its rows. Ids are checked, unless their column is `trusted_id`."""
+    schema, id_column = source.schema, id_column_of(source.schema.names, settings)
+    is_numbered = id_column == ROW_ID and ROW_ID not in schema.names
+    if is_numbered:
+        schema = schema.insert(0, pa.field(ROW_ID, pa.int64()))
+    require_columns([id_column], schema.names, "--id-column")
+
+    def read(names: Sequence[str]) -> Partitions[pa.RecordBatch]:
+        stored = [ROW_NUMBER if is_numbered and each == ROW_ID else each for each in names]
+        return source.read(stored).map(lambda batch: batch.rename_columns(names))
+
+    if not is_numbered and id_column != trusted_id:
+        n_rows = count_ids(read([id_column]), id_column)
+    else:
+        n_rows = source.n_rows or read([id_column]).map(len).reduce(int.__add__, 0)
+    if not n_rows:
+        raise InputError(f"{name} has no rows. Give a table with at least one.")
+    return Table(schema, id_column, n_rows, read, is_numbered).with_settings(settings)
+
+
+def _open_csv(
+    engine: Engine,
+    files: list[File],
+    root: Location,
+    settings: TableSettings,
+    text_columns: Collection[str],
+    strictness: Strictness,
+) -> Source:
+    header = Header.of(files[0].location)
+    if header.n_titles:
+        log.info(f"Skipping {header.n_titles} line(s) above the header, which starts with {header.names[0]!r}.")
+    id_column = id_column_of(header.names, settings)
+    markers = {name: () if name == id_column else settings.markers(name) for name in header.names}
+    texts, spellings = open_text_table(engine, files, root, csv_format(header, id_column in header.names), markers)
+    kinds = {}
+    for name, spelling in spellings.items():
+        own = Strictness.EXACT if name in (id_column, *settings.ignore) else strictness
+        kind = spelling.number_type(own, header.separator)
+        if kind and name not in (*settings.categorical, *text_columns):
+            kinds[name] = kind
+
+    def with_numbers(batch: pa.RecordBatch) -> pa.RecordBatch:
+        names = kinds.keys() & batch.schema.names
+        return with_columns(batch, {name: parse_numbers(batch[name], kinds[name], markers[name]) for name in names})
+
+    schema = pa.schema([(field.name, kinds.get(field.name, field.type)) for field in texts.schema])
+    return Source(schema, lambda names: texts.read(names).map(with_numbers), texts.n_rows)
+
+
+def _ending(file: Location) -> str:
+    """Return the extension that comes before any of a compression."""
+    return (file.name.rpartition(".")[0] if codec_of(file) else file.name).rpartition(".")[2].lower()
+
+
+def _parquet_files(files: list[File]) -> list[Location]:
+    """Beside the data, a name that starts with _ is by custom a side file."""
+    locations = [file.location for file in files]
+    data = [each for each in locations if not each.name.startswith("_")] or locations
+    if data[0].read(4) != b"PAR1":
+        raise InputError(f"{data[0]} is not Parquet. A table is Parquet, or files that end in .csv, .tsv or .dat.")
+    return data
+
+
+def _table_within(place: Location) -> Location:
+    """Return the folder of a result's table, or the place itself if it is no result."""
+    manifest = whole_result(place)
+    if manifest is None:
+        return place
+    if manifest["command"] == "mcmc":
+        raise InputError(f"{place} holds several tables. Give {place}/mean or {place}/median.")
+    if manifest["command"] not in _TABLE_FOLDERS:
+        raise InputError(f"{place} is the output of {manifest['command']}, which holds no table. Give its input.")
+    return place / _TABLE_FOLDERS[manifest["command"]]

@@ -1,0 +1,78 @@
+"""Which columns may be modelled, going by their names, their types and the settings, and why the others are not."""
+
+from collections.abc import Sequence
+from enum import Enum
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from krimp_spark.errors import InputError
+from krimp_spark.itemsets.vocabulary import Column
+from krimp_spark.settings.schema import TableSettings
+from krimp_spark.tables.numbers import is_number
+from krimp_spark.tables.table import Table
+
+IMPUTED, IMPUTATION = "imputed", "imputation"  # the columns that filling adds
+# These columns of sessions are computed from the requested pages, so a gap distorts them.
+DERIVED_FROM_PAGES = "start", "end", "page_views", "entry_page", "exit_page", "dwell", "censored"
+
+
+class Remark(NamedTuple):
+    """Something to tell users about some columns."""
+
+    text: str
+    is_routine: bool = False  # it says how things were done, and does not bear on what the result is worth
+    leaves_nulls: bool = False
+
+
+class Omission(Enum):
+    """Why a column is not modelled."""
+
+    IGNORED = "ignored"
+    DERIVED = "derived from the pages"
+    OTHER_TYPE = "neither numbers nor categories"
+    NUMERIC = "numeric"
+    MOSTLY_DISTINCT = "mostly distinct values"
+    ID = "an id"
+    NO_VALUE = "no observed value to learn from"
+
+    @property
+    def remark(self) -> Remark:
+        return Remark(f"Not modelled ({self.value})", is_routine=self in (Omission.DERIVED, Omission.OTHER_TYPE))
+
+
+def is_sessions(columns: Sequence[str]) -> bool:
+    """Whether these are the columns of a table that `sessionise` wrote."""
+    return {"pages", "pages_unknown", "entry_page"} <= set(columns)
+
+
+def is_set(kind: pa.DataType) -> bool:
+    return pa.types.is_list(kind) and (pa.types.is_string(kind.value_type) or pa.types.is_integer(kind.value_type))
+
+
+def is_plain_scalar(kind: pa.DataType) -> bool:
+    return is_number(kind) or pa.types.is_string(kind) or pa.types.is_boolean(kind)
+
+
+def item_candidates(table: Table, settings: TableSettings) -> tuple[list[Column], dict[str, Omission]]:
+    """Return the columns whose type allows them to be categories or sets, and why the others are left out."""
+    companions = {Column(field.name, True).companion for field in table.schema if is_set(field.type)}
+    candidates, left_out = [], {}
+    for name, kind in zip(table.columns, table.schema.types, strict=True):
+        if name in (table.id_column, IMPUTED) or name in companions:
+            continue
+        if name in settings.ignore:
+            left_out[name] = Omission.IGNORED
+        elif name in settings.categorical:
+            if not (is_set(kind) or is_plain_scalar(kind) or pa.types.is_date(kind)):
+                raise InputError(f"Column '{name}' is {kind}, which cannot be categorical. Cast it to text.")
+            candidates.append(Column(name, is_set(kind)))
+        elif is_sessions(table.columns) and name in DERIVED_FROM_PAGES:
+            left_out[name] = Omission.DERIVED
+        elif pa.types.is_decimal(kind):
+            left_out[name] = Omission.NUMERIC
+        elif is_set(kind) or is_plain_scalar(kind):
+            candidates.append(Column(name, is_set(kind)))
+        else:
+            left_out[name] = Omission.OTHER_TYPE
+    return candidates, left_out

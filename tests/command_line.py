@@ -1,0 +1,69 @@
+"""Running the real command line in this process, and reading what it wrote."""
+
+import json
+from pathlib import Path
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from click.testing import CliRunner
+
+from krimp_spark.commands.cli import main
+
+_ORDER = "row_id", "session_id", "position", "imputation", "file", "line"
+
+
+def read_sorted(folder):
+    table = pq.read_table(folder)
+    order = [(name, "ascending") for name in _ORDER if name in table.column_names]
+    return table.sort_by(order) if order else table
+
+
+class Finished(NamedTuple):
+    printed: str
+    folder: Path
+
+    @property
+    def manifest(self):
+        return json.loads((self.folder / "manifest.json").read_text())
+
+    def read(self, name) -> pa.Table:
+        """One of its tables, in the order of its ids."""
+        return read_sorted(self.folder / name)
+
+    def rows(self, name, *columns):
+        table = self.read(name)
+        return [tuple(row.values()) for row in table.select(columns or table.column_names).to_pylist()]
+
+    def column(self, name, column):
+        return self.read(name)[column].to_pylist()
+
+
+class CommandLine(NamedTuple):
+    folder: Path
+    engine_options: tuple[str, ...] = ()
+
+    def succeeds(self, *words, output="out", config=None):
+        result = self._invoke(words, output, config)
+        assert result.exit_code == 0, result.output
+        return Finished(result.stdout, self.folder / output)
+
+    def fails(self, *words, output="out", config=None):
+        """The message of a run that must fail briefly, and leave nothing new behind."""
+        before = self._files()
+        result = self._invoke(words, output, config)
+        message = result.stderr.partition("Error: ")[2]
+        assert result.exit_code == 1, result.output
+        assert 0 < len(message) < 600
+        assert self._files() == before
+        return message
+
+    def _files(self):
+        return {p: p.is_file() and p.read_bytes() for p in self.folder.rglob("*") if p.name != "settings.toml"}
+
+    def _invoke(self, words, output, config):
+        options = [*self.engine_options, "--output", output if "://" in output else self.folder / output]
+        if config is not None:
+            (self.folder / "settings.toml").write_text(config)
+            options += ["--config", self.folder / "settings.toml"]
+        return CliRunner().invoke(main, [str(word) for word in (*words, *options)], catch_exceptions=False)
