@@ -8,16 +8,16 @@ from krimp_spark.demo import site
 
 # With adaptive execution off, a shuffle is a stage and not a job of its own.
 JOBS_AND_STAGES = {
-    "sessionise a.log": (0, 0),
-    "run a.log": (0, 0),
-    "mine a.parquet": (0, 0),
-    "compress a.parquet": (0, 0),
-    "impute a.parquet": (0, 0),
-    "impute a.parquet --model filled": (0, 0),
-    "mcmc a.parquet": (0, 0),
-    "evaluate a.parquet --repeats 1": (0, 0),
-    "promote a.parquet --candidate filled": (0, 0),
-    "pool filled": (0, 0),
+    "sessionise a.log": (6, 10),
+    "run a.log": (15, 20),
+    "mine a.parquet": (3, 3),
+    "compress a.parquet": (3, 3),
+    "impute a.parquet": (6, 7),
+    "impute a.parquet --model filled": (4, 4),
+    "mcmc a.parquet": (3, 3),
+    "evaluate a.parquet --repeats 1": (3, 3),
+    "promote a.parquet --candidate filled": (3, 3),
+    "pool filled": (8, 8),
 }
 
 

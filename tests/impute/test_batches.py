@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 from examples import keys
 
@@ -15,7 +16,7 @@ from krimp_spark.tables.trends import trends
 def test_each_completion_counts_what_it_really_filled():
     random = np.random.default_rng(0)
     age, bought = random.random(600), random.random(600) < 0.5
-    numbers = {"age": age, "spent": np.where(age < 0.7, age + random.normal(0, 0.1, 600), np.nan)}
+    numbers = {"age": age, "spent": np.where(age < 0.7 + random.normal(0, 0.1, 600), age + random.normal(0, 0.1, 600), np.nan)}
     numbers["spent"][::9] = np.nan
     texts = {
         "bought": pa.array(np.where(bought, "yes", "no"), mask=random.random(600) < 0.3),
@@ -42,4 +43,5 @@ def test_each_completion_counts_what_it_really_filled():
         was_null = result.batch.filter(batch["paid"].is_null())
         assert was_null["paid"].is_valid().to_pylist() == [each == "yes" for each in was_null["bought"].to_pylist()]
         assert [list(dict(own)) for own in result.probabilities.to_pylist()] == result.names.to_pylist()
-        assert translator.completed(batch, filler) == result.batch
+        pd.testing.assert_frame_equal(translator.completed(batch, filler).to_pandas(), result.batch.to_pandas())
+        assert not np.isnan(result.batch["spent"]).any()

@@ -214,7 +214,7 @@ def test_every_damaged_line_is_accounted_for(settings, texts):
     assert result.counts.kept + result.counts.filtered.total() + len(result.rejected) == len(lines)
     assert min(result.counts.kept, len(result.rejected)) > 100
     result.views.validate(full=True)
-    assert sifted(*reversed(lines), **settings).digests.tolist() == result.digests.tolist()[::-1]
+    assert sifted(*reversed(lines), **settings).hashes.tolist() == result.hashes.tolist()[::-1]
 
 
 @pytest.mark.parametrize("start", ["May  1 10:00:00 web1 nginx[7]: ", "2024-05-01T10:00:00.123456789Z stdout F "])
