@@ -1,5 +1,6 @@
 import os
 import sys
+import uuid
 
 # Kernels do not check their indexes in production. Workers inherit this, so they all do in tests.
 os.environ["NUMBA_BOUNDSCHECK"] = "1"
@@ -17,6 +18,14 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "spark" in item.fixturenames:
             item.add_marker("jvm")
+
+
+@pytest.fixture(autouse=True)
+def own_index(tmp_path_factory, monkeypatch):
+    """What a test's runs learn of their files is kept apart from the user's cache, and from other tests."""
+    folder = tmp_path_factory.getbasetemp() / f"index-{uuid.uuid4().hex}"
+    monkeypatch.setattr("krimp_spark.logs.profiles.cache_root", lambda: folder)
+    return folder
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,9 @@
 """Small inputs that several test modules use."""
 
+import gzip
 import random
 import socket
+from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +15,7 @@ from krimp_spark.logs.sessions.views import ParseOptions, classify_lines
 from krimp_spark.partitions.threads import in_memory
 from krimp_spark.settings.schema import LogSettings
 
+MAY = datetime(2024, 5, 1, tzinfo=UTC)
 FIREFOX = "Mozilla/5.0 (Windows NT 10.0; Win64; x64; rv:125.0) Gecko/20100101 Firefox/125.0"
 IPHONE = (
     "Mozilla/5.0 (iPhone; CPU iPhone OS 17_4 like Mac OS X) AppleWebKit/605.1.15 (KHTML, like Gecko) "
@@ -26,6 +29,19 @@ def line(path="/", time="10:00:00 +0000", address="192.0.2.1", agent=FIREFOX, re
     return common + ("\n" if agent is None else f' "{referrer}" "{agent}"\n')
 
 
+def at(minutes, path="/", **fields):
+    """A line so many minutes after the start of May 2024."""
+    return line(path, **fields).replace("01/May/2024:10:00:00", f"{MAY + timedelta(minutes=minutes):%d/%b/%Y:%H:%M:%S}")
+
+
+def written(folder, files):
+    folder.mkdir(exist_ok=True)
+    for name, lines in files.items():
+        content = "".join(lines).encode()
+        (folder / name).write_bytes(gzip.compress(content) if name.endswith(".gz") else content)
+    return folder
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
@@ -35,7 +51,7 @@ def as_lines(lines):
     return pa.array([text.encode() if isinstance(text, str) else text for text in lines])
 
 
-def sifted(*lines, directive="", **settings):
+def classified(*lines, directive="", **settings):
     return classify_lines(as_lines(lines), ParseOptions(LogSettings(**settings), directive))
 
 

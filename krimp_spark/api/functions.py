@@ -14,6 +14,7 @@ from krimp_spark.evaluation.pipeline import Experiment, scores_table
 from krimp_spark.evaluation.sampling import draw_sample
 from krimp_spark.itemsets import pipeline as itemsets
 from krimp_spark.logs import pipeline as sessions
+from krimp_spark.logs.sessions.tables import sessions_table
 from krimp_spark.partitions.spark import Spark
 from krimp_spark.pooling.rubin import Pooled, rubins_rules
 from krimp_spark.storage.dataframes import as_frame
@@ -26,9 +27,10 @@ Given = Mapping[str, Any] | None
 def sessionise(spark: SparkSession, *logs: str | PathLike[str] | DataFrame, settings: Given = None) -> DataFrame:
     """One row a session, from files, folders, globs, or tables of events. The sessions stay in Spark's cache."""
     own = settings_of(settings, {})
-    engine, output = Spark(spark, own.spark.partitions), sessions.sessions_table()
+    engine = Spark(spark, own.spark.partitions)
     result = sessions.sessionise(engine, [str(log) if isinstance(log, PathLike) else log for log in logs], own)
-    return as_frame(engine, result.sessions.flat_map(output.rows), output.schema).persist()
+    output = sessions_table(result.schema)
+    return as_frame(engine, result.batches.flat_map(output.rows), output.schema).persist()
 
 
 def closed_itemsets(table: DataFrame, min_support: int | str | None = None, settings: Given = None) -> DataFrame:

@@ -44,8 +44,8 @@ _LOGS = [
     _repeatable(
         "--format",
         "logs__format",
-        "The text of an Apache LogFormat or an nginx log_format, or one of auto, combined, common, wrapped, vhost, "
-        "alb, elb, cloudfront, w3c, caddy, traefik, json and parquet. Repeat it to mix formats.  [default: auto]",
+        "The text of an Apache LogFormat or an nginx log_format, or a name from the manual, such as combined, json, "
+        "csv or parquet. Repeat it to mix formats.  [default: auto]",
         "NAME|STRING",
     ),
     _setting(
@@ -53,6 +53,7 @@ _LOGS = [
     ),
     _setting("--until", "logs__until", "Give only those that start before this one.", metavar="TIME"),
     _setting("--time-zone", "logs__time_zone", "Of any time without an offset, as in Europe/Oslo.", metavar="ZONE"),
+    _setting("--index", "logs__index", "Keep here what is learned of each file.  [default: a cache]", metavar="DIR"),
 ]
 _TABLE = [
     _one("TABLE"),
@@ -136,7 +137,7 @@ class _Command(click.Command):
 def main() -> None:
     """Fill what big web logs and tables have lost, so that counts made on them come out right.
 
-    LOG is a file, a folder or a glob, plain or gzipped, or events in Parquet or a catalog table. TABLE is
+    LOG is a file, a folder or a glob, plain or compressed, or events in Parquet, CSV or a catalog table. TABLE is
     Parquet, CSV, TSV, a .dat file of transactions, a catalog table, or the output folder of sessionise.
 
     \b

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Callable, Sequence
 
 from krimp_spark import __version__
@@ -12,6 +13,7 @@ from krimp_spark.commands.recording import Job, record, recorded
 from krimp_spark.commands.sessionise import sessionise
 from krimp_spark.errors import InputError, TooLittleData
 from krimp_spark.report.outcome import Outcome
+from krimp_spark.settings.schema import VISITOR_KEY
 from krimp_spark.storage.catalog import catalog_table
 from krimp_spark.storage.locations import Location, distinct_files, matching
 from krimp_spark.storage.results import whole_result
@@ -60,12 +62,15 @@ def run(job: Job) -> Outcome:
 
 
 def _basis(job: Job) -> str | None:
-    """Return a hash of all that the result rests on, or None for a catalog table, which may change without a sign."""
-    if any(catalog_table(job.engine, source) is not None for source in job.sources):
+    """Return a hash of all that the result rests on, or None if that cannot be told.
+
+    A catalog table may change without a sign, and no hash of the visitors' key may be published.
+    """
+    if os.getenv(VISITOR_KEY) or any(catalog_table(job.engine, source) is not None for source in job.sources):
         return None
     settings = job.settings
     paths = [*job.sources, *filter(None, (settings.impute.model, settings.mcmc.model, settings.evaluate.model))]
-    files = [(place.uri, size, modified) for place, size, modified in distinct_files(matching(paths, job.engine.spark))]
+    files = [(file.location.uri, file.version) for file in distinct_files(matching(paths, job.engine.spark))]
     return hashlib.sha256(json.dumps([__version__, settings.public() | {"spark": None}, files]).encode()).hexdigest()
 
 

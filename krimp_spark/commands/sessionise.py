@@ -1,10 +1,11 @@
-"""`sessionise`: logs in; sessions and rejected lines out."""
+"""`sessionise`: logs in; sessions, views and rejected lines out."""
 
 from krimp_spark.commands.recording import Job
 from krimp_spark.errors import check_row_count
 from krimp_spark.logs import pipeline
 from krimp_spark.logs.sessions.counts import SessionCounts
-from krimp_spark.logs.sessions.robots import IMPUTED_ROBOT
+from krimp_spark.logs.sessions.reasons import Reason
+from krimp_spark.logs.sessions.tables import sessions_table, views_table
 from krimp_spark.partitions.progress import stage
 from krimp_spark.partitions.threads import in_memory
 from krimp_spark.report.logs import sessionise_outcome
@@ -14,19 +15,18 @@ from krimp_spark.storage.writing import Tally, write_tables
 
 def sessionise(job: Job) -> Outcome:
     result = pipeline.sessionise(job.engine, job.sources, job.settings)
-    parsed, outputs = result.parsed, {"sessions": pipeline.sessions_table()}
+    parsed, outputs = result.parsed, {"sessions": sessions_table(result.schema), "views": views_table()}
     if not result.why_robots_stay:
-        outputs["robots"] = pipeline.sessions_table(IMPUTED_ROBOT)
+        outputs["robots"] = sessions_table(result.schema, Reason.IMPUTED_ROBOT)
     with stage("write", "Writing the sessions"):
         tally = Tally(SessionCounts.of, SessionCounts.merge, SessionCounts())
-        sessions = write_tables(job.engine, result.sessions, outputs, job.folder, tally)
+        sessions = write_tables(job.engine, result.batches, outputs, job.folder, tally)
         with_rejects = parsed.blocks if parsed.n_rejected else in_memory([])
         rejects = write_tables(job.engine, with_rejects, {"rejects": parsed.rejects()}, job.folder)
     check_row_count(sessions.total.views_by_reason.total(), parsed.summary.counts.kept, "views are in sessions")
-    check_row_count(sessions.n_rows["sessions"], sessions.total.by_reason[None], "sessions were written")
+    check_row_count(sessions.n_rows["sessions"], sessions.total.by_reason[Reason.NONE], "sessions were written")
+    check_row_count(sessions.n_rows["views"], sessions.total.views_by_reason[Reason.NONE], "views were written")
     check_row_count(rejects.n_rows["rejects"], parsed.n_rejected, "rejected lines were written")
     if not sessions.n_rows["robots"]:
         (job.folder / "robots").delete()
-    return sessionise_outcome(
-        result, sessions.total, pipeline.undeclared_outages(result, job.settings.gaps), job.settings
-    )
+    return sessionise_outcome(result, sessions.total, pipeline.undeclared_outages(result), job.settings)

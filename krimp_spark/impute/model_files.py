@@ -16,6 +16,7 @@ from krimp_spark.storage.locations import Location
 from krimp_spark.storage.model_files import VISIBLE, opened_model, read_part, write_about
 from krimp_spark.storage.writing import write_part
 from krimp_spark.tables.bins import Bins
+from krimp_spark.tables.page_names import PAGE_NAMING
 from krimp_spark.tables.recoding import Pool, Recoding
 from krimp_spark.tables.trends import Trend
 
@@ -28,10 +29,11 @@ class TableModel(NamedTuple):
 
     items: ItemModel
     recoding: Recoding
+    page_naming: int = PAGE_NAMING
 
 
 def save_model(whole: TableModel, folder: Location) -> None:
-    model, recoding = whole
+    model, recoding, page_naming = whole
     vocabulary, table = model.vocabulary, model.compression.table
     singles = Itemsets(np.arange(table.n_items + 1), np.arange(table.n_items, dtype=np.int32), table.item_usage)
     elements = Itemsets.concat([table.patterns, singles])
@@ -44,6 +46,7 @@ def save_model(whole: TableModel, folder: Location) -> None:
         },
         "pools": {name: pool._asdict() for name, pool in recoding.pools.items()},
         "trends": [trend._asdict() for trend in recoding.trends],
+        "page_naming": page_naming,
         "min_support": model.compression.min_support,
         "n_candidates": model.compression.n_candidates,
         "exact": model.compression.exact,
@@ -80,7 +83,7 @@ def load_model(place: Location) -> TableModel:
         numbers = np.append(elements.items, model.known.items)
         if table.n_items != vocabulary.size or not np.all((numbers >= 0) & (numbers < vocabulary.size)):
             raise ValueError("its files do not belong together")
-    return TableModel(model, recoding)
+    return TableModel(model, recoding, about.get("page_naming", 1))
 
 
 def _network(stored: dict[str, list[float]], vocabulary: Vocabulary) -> Network:

@@ -1,12 +1,14 @@
 """`impute`: encode a table as items, fit a model or take a stored one, and fill the holes on the partitions."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from krimp_spark.codetable.pipeline import compress
 from krimp_spark.errors import check_row_count
@@ -16,6 +18,7 @@ from krimp_spark.impute.holes import HoleProfile
 from krimp_spark.impute.model import FillPlan, ItemModel, fit, model_of, reuse
 from krimp_spark.impute.model_files import TableModel
 from krimp_spark.itemsets.sets import Itemsets
+from krimp_spark.itemsets.vocabulary import Column
 from krimp_spark.kernels.arrays import Ints
 from krimp_spark.kernels.randomness import row_keys
 from krimp_spark.partitions.interface import Partitions
@@ -24,10 +27,13 @@ from krimp_spark.settings.schema import ImputeSettings, Settings
 from krimp_spark.tables.columns import refuse_columns
 from krimp_spark.tables.encoding import Encoding, learn_encoding, stored_encoding
 from krimp_spark.tables.mixed import mixed_encoding
-from krimp_spark.tables.roles import IMPUTATION, IMPUTED
+from krimp_spark.tables.page_names import PAGE_NAMING, renamed
+from krimp_spark.tables.roles import IMPUTATION, IMPUTED, is_sessions
 from krimp_spark.tables.table import KEY, Table
+from krimp_spark.tables.value_counts import count_values
 
 PROBABILITY = "imputed_probability"
+_MATCHED_PAGES = 50_000
 
 
 class FilledBatch(NamedTuple):
@@ -69,6 +75,7 @@ def impute(table: Table, settings: Settings, model: TableModel | None = None) ->
     """Work out how to fill a table, by a model that is fitted on it unless one is given."""
     refuse_columns([field.name for field in _added_fields(settings.impute)], table.columns)
     if model:
+        model = _with_todays_pages(model, table)
         table, encoding = stored_encoding(model.items.vocabulary, model.recoding, table, settings.table)
         plan = reuse(encoding.rows(table, settings), encoding.encoder.kinds, model.items, settings)
     else:
@@ -91,6 +98,18 @@ def code_table_model(table: Table, settings: Settings) -> tuple[TableModel, Enco
             model = ItemModel(vocabulary, compression, Itemsets.of([]), [])
     check_row_count(compression.n_rows, table.n_rows, "rows were read")
     return TableModel(model, encoding.recoding), encoding
+
+
+def _with_todays_pages(model: TableModel, table: Table) -> TableModel:
+    """A model of release 0.1.0 knows some pages by other names than sessions have now."""
+    vocabulary, pages = model.items.vocabulary, Column("pages", True)
+    if model.page_naming == PAGE_NAMING or pages not in vocabulary.columns or not is_sessions(table.columns):
+        return model
+    present, values = count_values(table, {"pages": _MATCHED_PAGES})["pages"].counts, vocabulary.values
+    is_page = vocabulary.item_columns == vocabulary.columns.index(pages)
+    names = pa.array(renamed(values.filter(is_page).to_pylist(), list(present)), values.type)
+    vocabulary = replace(vocabulary, values=pc.replace_with_mask(values, is_page, names))
+    return model._replace(items=model.items._replace(vocabulary=vocabulary))
 
 
 def _learned_encoding(table: Table, settings: Settings) -> Encoding:

@@ -51,6 +51,17 @@ def find_byte(_typing: Any, data: Any, _byte: Any, _start: Any, _end: Any) -> An
 
 
 @intrinsic
+def load_word(_typing: Any, data: Any, _start: Any) -> Any:
+    """`load_word(data, start)` gives the eight bytes from `start` on as one uint64."""
+
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        address = builder.gep(context.make_array(data)(context, builder, arguments[0]).data, [arguments[1]])
+        return builder.load(builder.bitcast(address, ir.IntType(64).as_pointer()), align=1)
+
+    return numba.uint64(data, numba.int64), generate
+
+
+@intrinsic
 def local_word(_typing: Any) -> Any:
     """`local_word()` is indexed like an array of one uint64, but the compiler may keep it in a register."""
 

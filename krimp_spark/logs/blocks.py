@@ -1,19 +1,26 @@
 """Parsing runs of lines into blocks of page views. Beside its views, a block keeps a summary of each run."""
 
+import json
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from krimp_spark.kernels.arrays import starts_of
+from krimp_spark.logs.formats import keys
+from krimp_spark.logs.formats.grammar import grammar
+from krimp_spark.logs.formats.known import IIS
 from krimp_spark.logs.formats.parser import as_lines
-from krimp_spark.logs.sessions.views import Classified, ParseOptions, classify_lines
+from krimp_spark.logs.profiles import LogProfile
+from krimp_spark.logs.sessions.views import Classified, ParseOptions, RunPlace, classify_lines
 from krimp_spark.storage.text import SplitName
 
 _DIRECTIVE = b"#Fields:"
+_OF_IIS = re.compile(rb"#Software: Microsoft|sc-substatus|sc-win32-status|s-sitename")
 _SHOWN_BYTES = 400
 _LEAST_LINES = 20_000  # in a block, since its fixed cost is that of some thousands of lines
 
@@ -25,6 +32,7 @@ class Run(NamedTuple):
     first_line: int  # from 0, within the split
     directive: str
     lines: pa.Array
+    columns: Mapping[int, str] = {}  # by role, those of the table that the lines were made of
 
 
 class Reject(NamedTuple):
@@ -37,24 +45,20 @@ class LineSummary(NamedTuple):
     """What is remembered of consecutive lines once they are parsed."""
 
     n_lines: int = 0
-    n_read: int = 0
     n_rejected: int = 0
     first_reject: Reject | None = None
-    first_hash: int = 0  # of the first request
-    n_to_last_request: int = 0  # the lines up to and including the last request
     directive: str = ""  # the one in force at the end
+    profile: LogProfile = LogProfile()
 
     def then(self, later: "LineSummary") -> "LineSummary":
         """Return the summary of these lines followed by the later ones."""
         reject = later.first_reject and later.first_reject._replace(line=self.n_lines + later.first_reject.line)
         return LineSummary(
             self.n_lines + later.n_lines,
-            self.n_read + later.n_read,
             self.n_rejected + later.n_rejected,
             self.first_reject or reject,
-            self.first_hash or later.first_hash,
-            self.n_lines + later.n_to_last_request if later.n_to_last_request else self.n_to_last_request,
             later.directive or self.directive,
+            self.profile.merge(later.profile),
         )
 
 
@@ -68,6 +72,7 @@ class ParsedRun(NamedTuple):
 class ParsedBlock(NamedTuple):
     runs: list[ParsedRun]
     classified: Classified
+    names: set[tuple[int, str]]  # the JSON keys or the columns that were used, each with its role
 
 
 def runs_of(directives: Mapping[SplitName, str], split: SplitName, chunks: Iterator[memoryview]) -> Iterator[Run]:
@@ -77,12 +82,14 @@ def runs_of(directives: Mapping[SplitName, str], split: SplitName, chunks: Itera
         first = 0
         for place in pc.indices_nonzero(pc.starts_with(lines, _DIRECTIVE)).to_pylist():
             fields = " ".join(lines[place].as_py()[len(_DIRECTIVE) :].decode(errors="replace").split())
-            if fields != directive:
-                while place > first and lines[place - 1].as_py().startswith(b"#"):  # its comments go with it
-                    place -= 1
-                if place > first:
-                    yield Run(split, first_line + first, directive, lines[first:place])
-                first, directive = place, fields
+            top = place
+            while top > first and lines[top - 1].as_py().startswith(b"#"):  # its comments go with it
+                top -= 1
+            is_iis = directive.startswith(IIS) or _OF_IIS.search(b"".join(lines[top : place + 1].to_pylist()))
+            if (declared := IIS * bool(is_iis) + fields) != directive:
+                if top > first:
+                    yield Run(split, first_line + first, directive, lines[first:top])
+                first, directive = top, declared
         yield Run(split, first_line + first, directive, lines[first:])
         first_line += len(lines)
 
@@ -102,15 +109,32 @@ def parse_runs(runs: Iterable[Run], options: ParseOptions) -> Iterator[ParsedBlo
 
 def _block(runs: list[Run], options: ParseOptions) -> ParsedBlock:
     lines = pa.concat_arrays([run.lines for run in runs]) if runs[1:] else runs[0].lines
-    classified, places = classify_lines(lines, options), starts_of(np.array([len(run.lines) for run in runs])).tolist()
-    rejects, parsed = np.searchsorted(classified.rejected, places).tolist(), []
-    for at, (run, place) in enumerate(zip(runs, places, strict=False)):
-        hashes, n_rejected, reject = classified.hashes[place : places[at + 1]], rejects[at + 1] - rejects[at], None
+    places = starts_of(np.array([len(run.lines) for run in runs]))
+    run_places = [RunPlace(slice(*places[at : at + 2]), run.split[1] + run.first_line) for at, run in enumerate(runs)]
+    classified, parsed = classify_lines(lines, options, run_places), []
+    rejects = np.searchsorted(classified.rejected, places).tolist()
+    for at, (run, place, profile) in enumerate(zip(runs, places.tolist(), classified.profiles, strict=False)):
+        n_rejected, reject = rejects[at + 1] - rejects[at], None
         if n_rejected:
             line = int(classified.rejected[rejects[at]])
             reject = Reject(line - place, classified.reasons[rejects[at]].as_py(), lines[line].as_py()[:_SHOWN_BYTES])
-        read = np.flatnonzero(hashes)
-        first_hash, n_to_last = (int(hashes[read[0]]), int(read[-1]) + 1) if len(read) else (0, 0)
-        summary = LineSummary(len(hashes), len(read), n_rejected, reject, first_hash, n_to_last, run.directive)
+        summary = LineSummary(len(run.lines), n_rejected, reject, run.directive, profile)
         parsed.append(ParsedRun(run.split, run.first_line, place, summary))
-    return ParsedBlock(parsed, classified)
+    names = {pair for run in runs for pair in (run.columns or _json_keys(run, options)).items()}
+    return ParsedBlock(parsed, classified, names)
+
+
+def _json_keys(run: Run, options: ParseOptions) -> dict[int, str]:
+    """Return the keys that the parser takes from a run's first line, as that line spells them."""
+
+    def leaves(record: Any, prefix: str) -> list[str]:
+        if not isinstance(record, dict):
+            return [prefix[:-1]]
+        return [leaf for key, value in record.items() for leaf in leaves(value, f"{prefix}{key}.")]
+
+    try:
+        record = json.loads(run.lines[0].as_py())
+    except (ValueError, IndexError, RecursionError):
+        return {}
+    found = keys.best_names(leaves(record, ""), grammar(options.settings, options.directive).keys)
+    return found if found.keys() & {keys.ROLES["path"], keys.ROLES["request"]} else {}

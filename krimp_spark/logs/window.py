@@ -7,8 +7,6 @@ import numpy as np
 from krimp_spark.kernels.arrays import Flags, Ints
 from krimp_spark.settings.schema import LogSettings
 
-_DISORDER = 3600  # how far out of order a file's lines may be, in seconds
-
 
 class Span(NamedTuple):
     """In seconds since 1970 UTC."""
@@ -25,8 +23,8 @@ class Span(NamedTuple):
     def hull(self, other: "Span") -> "Span":
         return Span(min(self.start, other.start), max(self.end, other.end))
 
-    def may_meet(self, other: "Span") -> bool:
-        return self.start - _DISORDER < other.end and other.start < self.end + _DISORDER
+    def meets(self, other: "Span") -> bool:
+        return self.start <= other.end and other.start <= self.end
 
 
 ALWAYS, NEVER = Span(), Span(np.inf, -np.inf)
@@ -38,6 +36,9 @@ def wanted(settings: LogSettings) -> Span:
 
 
 def needed(settings: LogSettings) -> Span:
-    """Whether activity is cut depends on its whole length, but only up to the longest session and one pause."""
-    pauses = 60 * settings.idle_minutes * (1 + settings.has_own_keys)  # a view may take its key from a later one
+    """Whether activity is cut depends on its whole length, but only up to the longest session and one pause.
+
+    Whether a request is a view rests on those within one more pause, and so does a key that it takes from another.
+    """
+    pauses = 60 * settings.idle_minutes * (2 + settings.has_own_keys)
     return wanted(settings).widened(3600 * settings.max_session_hours + pauses + 1)

@@ -18,8 +18,9 @@ _LEAST_BATCH_BYTES = 8_000_000
 def sharded(
     batches: Partitions[pa.RecordBatch], keys_of: Keys, n_shards: int
 ) -> Partitions[tuple[int, pa.RecordBatch]]:
-    """Give each shard that has rows, with those rows in any order. A row's shard is its key modulo `n_shards`.
+    """Give each shard that has rows, with those rows. A row's shard is its key modulo `n_shards`.
 
+    The rows that come from one batch stay together and in their order.
     With more than `FAN_OUT` shards, rows first go to ranges of shards, and then to ever narrower ranges.
     """
     width = n_shards

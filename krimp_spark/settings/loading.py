@@ -54,6 +54,8 @@ def _explain(fault: Mapping[str, Any]) -> str:
     problem = (
         "write a list, in [brackets]" if fault["type"] == "tuple_type" else fault["msg"].removeprefix("Value error, ")
     )
+    if not name:
+        return f"{problem[0].upper()}{problem[1:]}."
     given = "" if isinstance(fault["input"], dict) else f" cannot be {str(fault['input'])!r}"
     return f"The setting '{name}'{given}: {problem[0].lower()}{problem[1:]}."
 

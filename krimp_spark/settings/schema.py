@@ -7,6 +7,7 @@ from datetime import datetime
 from fractions import Fraction
 from ipaddress import ip_network
 from typing import Annotated, Any, Literal, Self
+from urllib.parse import unquote
 from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import (
@@ -26,6 +27,7 @@ ASSET_EXTENSIONS = tuple(
     png jpg jpeg gif svg webp avif ico bmp xbm tif tiff cur woff woff2 ttf otf eot
     mp3 wav au ogg m4a mp4 m4s m3u8 webm mpg mpeg mov avi flv""".split()  # noqa: SIM905
 )
+VISITOR_KEY = "KRIMP_SPARK_VISITOR_KEY"  # the environment variable; a secret has no place in a settings file
 PRIVATE_NETWORKS = ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "127.0.0.0/8", "::1/128", "fc00::/7")
 
 
@@ -61,7 +63,25 @@ Texts = Annotated[tuple[str, ...], BeforeValidator(_as_texts)]
 Support = Annotated[str, BeforeValidator(_count_or_percent)]
 Time = Annotated[datetime, BeforeValidator(_as_time)]
 LogField = Literal[
-    "time", "address", "forwarded_for", "cookies", "host", "request", "method", "path", "status", "referrer", "agent"
+    "time",
+    "address",
+    "forwarded_for",
+    "client",
+    "cookies",
+    "host",
+    "server",
+    "request",
+    "method",
+    "path",
+    "query",
+    "status",
+    "referrer",
+    "agent",
+    "request_id",
+    "fetch_dest",
+    "purpose",
+    "content_type",
+    "sample_rate",
 ]
 Method = Literal[
     "random",
@@ -109,6 +129,11 @@ class Gap(SettingsGroup):
     def whole_site(self) -> bool:
         return not self.paths or "/*" in self.paths or "*" in self.paths
 
+    def named_as_pages(self, ignores_case: bool) -> Self:
+        """Spell its paths as pages are spelt."""
+        paths = (re.sub(r"(%(?!2[35Ff]|3[Ff])\w\w)+", lambda escapes: unquote(escapes[0]), path) for path in self.paths)
+        return self.model_copy(update={"paths": tuple(path.lower() if ignores_case else path for path in paths)})
+
 
 class LogSettings(SettingsGroup):
     format: Annotated[Texts, Field(min_length=1)] = ("auto",)
@@ -127,6 +152,24 @@ class LogSettings(SettingsGroup):
     collapse_ids: bool = True
     asset_extensions: tuple[str, ...] = ASSET_EXTENSIONS
     ignore_paths: tuple[str, ...] = ("/robots.txt",)
+    keep_query: Texts = ()
+    campaigns: bool = False
+    index: str | None = None
+
+    @field_validator("page_templates", "ignore_paths")
+    @classmethod
+    def _can_match(cls, patterns: tuple[str, ...]) -> tuple[str, ...]:
+        for pattern in patterns:
+            if not re.fullmatch(r"[/*][^#]*", pattern) or re.search(r"\s$|\$$|\\[.dw]", pattern):
+                raise ValueError(f'"{pattern}" can match no path. Start with / or *, and write no host, # or regex')
+        return patterns
+
+    @field_validator("keep_query")
+    @classmethod
+    def _are_names(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        if not all(re.fullmatch(r"[^=&?*\s]+", name) for name in names):
+            raise ValueError('give the bare names of parameters, such as "page"')
+        return names
 
     @field_validator("site_hosts")
     @classmethod
@@ -322,6 +365,13 @@ class Settings(SettingsGroup):
     promote: PromoteSettings = PromoteSettings()
     quality: QualitySettings = QualitySettings()
     spark: SparkSettings = SparkSettings()
+
+    @model_validator(mode="after")
+    def _gaps_can_match(self) -> Self:
+        for path in (path for gap in self.gaps for path in gap.paths):
+            if "#" in path or not set(re.findall(r"[?&]([^=&*]+)", path)) <= set(self.logs.keep_query):
+                raise ValueError(f'no page can match the gap\'s path "{path}". Name its parameters in logs.keep_query')
+        return self
 
     def public(self) -> dict[str, Any]:
         """Without Spark's options and its master's address, which may hold credentials."""

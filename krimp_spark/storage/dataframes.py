@@ -64,7 +64,7 @@ def with_content_ids(engine: Engine, frame: DataFrame, name: str) -> DataFrame:
 def hadoop_parquet(engine: Engine, files: Sequence[Location], root: Location) -> Source:
     """Do what `open_parquet` does, with Spark as the reader."""
     uris = [file.uri for file in files]
-    rows = _parquet(engine, files)
+    rows = parquet_frame(engine, files)
     placed, constants = _in_files(rows), folder_columns(uris, root.uri)
     added = [name for name in constants[uris[0]] if name not in rows.columns]
     if added:
@@ -77,10 +77,13 @@ def hadoop_parquet(engine: Engine, files: Sequence[Location], root: Location) ->
 
 
 def frame_within(
-    engine: Engine, table: Any, time_column: Callable[[pa.Schema], str], wanted: tuple[float, float]
+    engine: Engine, frame: DataFrame, time_column: Callable[[pa.Schema], str], wanted: tuple[float, float]
 ) -> tuple[Source, tuple[float, float]]:
-    """Do what `open_within` does, for a DataFrame or for Parquet files that Hadoop reaches."""
-    frame = _parquet(engine, table) if isinstance(table, list) else table
+    """Open a DataFrame with at least the rows whose time lies within `wanted`, in seconds since 1970.
+
+    Also return the span of all rows, if some are left out. At least one row is kept, since an empty day is no empty
+    table. `ROW_NUMBER` is distinct, and ascends within a batch, but may skip numbers.
+    """
     name, logged = time_column(pa.schema(map(_arrow_field, frame.schema))), (math.inf, -math.inf)
     if (name, "timestamp") in frame.dtypes and any(map(math.isfinite, wanted)):
         first, last = frame.agg(F.unix_seconds(F.min(quoted(name))), F.unix_seconds(F.max(quoted(name)))).collect()[0]
@@ -90,7 +93,7 @@ def frame_within(
     return frame_source(engine, frame.withColumn(ROW_NUMBER, F.monotonically_increasing_id())), logged
 
 
-def _parquet(engine: Engine, files: Sequence[Location]) -> DataFrame:
+def parquet_frame(engine: Engine, files: Sequence[Location]) -> DataFrame:
     return engine.spark.read.parquet(
         *for_reader(file.uri for file in files), mergeSchema=True, recursiveFileLookup=True
     )

@@ -95,7 +95,7 @@ class Location:
         """List the files at or below it, less hidden ones and Hadoop's markers."""
         status = self.system.info(str(self))
         if status["type"] != "directory":
-            yield File(self, status["size"], status["mtime"])
+            yield File(self, status["size"], status["mtime"], status.get("ino"))
             return
         for child in self._visible_children():
             yield from child.files()
@@ -150,6 +150,12 @@ class File(NamedTuple):
     location: Location
     size: int  # in bytes, when it was listed
     modified: float  # in seconds since 1970
+    inode: int | None = None  # it stays when a local log is renamed in rotation
+
+    @property
+    def version(self) -> str:
+        """A text that changes whenever the file's content does."""
+        return f"{self.inode or self.location.uri} {self.size} {self.modified}"
 
 
 def matching(paths: Iterable[str], spark: Any) -> list[Location]:

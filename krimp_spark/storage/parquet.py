@@ -37,7 +37,6 @@ class RowGroup(NamedTuple):
     number: int
     n_rows: int
     n_bytes: int  # decompressed, but still encoded
-    extremes: dict[str, tuple[float, float]]  # by column of instants: the first and the last, in seconds since 1970
 
 
 def open_parquet(engine: Engine, files: Sequence[Location], root: Location) -> Source:
@@ -46,7 +45,21 @@ def open_parquet(engine: Engine, files: Sequence[Location], root: Location) -> S
         from krimp_spark.storage.dataframes import hadoop_parquet
 
         return hadoop_parquet(engine, files, root)
-    return row_group_source(engine, *read_footers(files), files, root)
+    stored, groups = read_footers(files)
+    constants = folder_columns([file.uri for file in files], root.uri)
+    schema = with_folder_fields(stored, constants).with_metadata(stored.metadata or {})
+    *first_rows, n_rows = accumulate((group.n_rows for group in groups), initial=0)
+
+    def read(names: Sequence[str]) -> Partitions[pa.RecordBatch]:
+        def read_split(split: tuple[RowGroup, int]) -> Iterator[pa.RecordBatch]:
+            group, first_row = split
+            for batch in row_group_batches(group, names):
+                yield selected(batch, names, schema, first_row, constants[group.file.uri])
+                first_row += len(batch)
+
+        return engine.read(list(zip(groups, first_rows, strict=True)), read_split, [group.n_bytes for group in groups])
+
+    return Source(schema, read, n_rows)
 
 
 def read_footers(files: Sequence[Location]) -> tuple[pa.Schema, list[RowGroup]]:
@@ -61,25 +74,6 @@ def read_footers(files: Sequence[Location]) -> tuple[pa.Schema, list[RowGroup]]:
     except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
         raise InputError(f"The files in {files[0].parent} do not make one table ({error}). Cast them alike.") from None
     return pa.schema([field.with_type(without_null_type(field.type)) for field in joint], joint.metadata), groups
-
-
-def row_group_source(
-    engine: Engine, stored: pa.Schema, groups: list[RowGroup], files: Sequence[Location], root: Location
-) -> Source:
-    constants = folder_columns([file.uri for file in files], root.uri)
-    schema = with_folder_fields(stored, constants).with_metadata(stored.metadata or {})
-    *first_rows, n_rows = accumulate((group.n_rows for group in groups), initial=0)
-
-    def read(names: Sequence[str]) -> Partitions[pa.RecordBatch]:
-        def read_split(split: tuple[RowGroup, int]) -> Iterator[pa.RecordBatch]:
-            group, first_row = split
-            for batch in _batches(group, names):
-                yield selected(batch, names, schema, first_row, constants[group.file.uri])
-                first_row += len(batch)
-
-        return engine.read(list(zip(groups, first_rows, strict=True)), read_split, [group.n_bytes for group in groups])
-
-    return Source(schema, read, n_rows)
 
 
 @contextmanager
@@ -100,14 +94,8 @@ def _footer(file: Location) -> tuple[pa.Schema, list[RowGroup]]:
     for_spark = {each["name"]: json.dumps(each) for each in json.loads(notes.get(SPARK_SCHEMA, "{}")).get("fields", ())}
     fields = [pa.field(field.name, _with_instants(plain_type(field.type))) for field in stored]
     fields = [f.with_metadata({SPARK_FIELD: for_spark[f.name]}) if f.name in for_spark else f for f in fields]
-    instants = {field.name for field in stored if pa.types.is_timestamp(field.type) and field.type.tz}
-    times = {at: leaf.path for at, leaf in enumerate(footer.schema) if leaf.path in instants}
-    groups = []
-    for number, group in enumerate(map(footer.row_group, range(footer.num_row_groups))):
-        statistics = {name: group.column(at).statistics for at, name in times.items()}
-        recorded = {name: own for name, own in statistics.items() if own and own.has_min_max}
-        extremes = {name: (own.min.timestamp(), own.max.timestamp()) for name, own in recorded.items()}
-        groups += [RowGroup(file, number, group.num_rows, group.total_byte_size, extremes)] if group.num_rows else []
+    sizes = ((group.num_rows, group.total_byte_size) for group in map(footer.row_group, range(footer.num_row_groups)))
+    groups = [RowGroup(file, number, n_rows, n_bytes) for number, (n_rows, n_bytes) in enumerate(sizes) if n_rows]
     return pa.schema(fields, {LEGACY_CALENDAR: b""} if LEGACY_CALENDAR in notes else None), groups
 
 
@@ -122,7 +110,7 @@ def _with_instants(kind: pa.DataType) -> pa.DataType:
     return pa.timestamp("us", "UTC") if pa.types.is_timestamp(kind) and kind.unit == "s" else kind
 
 
-def _batches(group: RowGroup, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
+def row_group_batches(group: RowGroup, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
     with _opened(group.file, int96_unit="us") as parquet:
         stored = parquet.schema_arrow
         columns = [name for name in dict.fromkeys(names) if name in stored.names]

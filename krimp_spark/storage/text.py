@@ -4,6 +4,7 @@ Logs, CSV and transactions differ only in the function that parses a split's chu
 """
 
 import codecs
+import lzma
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import IO, NamedTuple
@@ -17,7 +18,7 @@ from krimp_spark.storage.locations import File, Location
 CHUNK_BYTES = 8 << 20
 LEAST_SPLIT_BYTES, _MOST_SPLIT_BYTES, _USUAL_SPLITS = 4 << 20, 128 << 20, 16
 _SEARCH_BYTES = 1 << 16
-_CODECS = {"gz": "gzip", "gzip": "gzip", "deflate": "gzip", "bz2": "bz2"}
+_CODECS = {"gz": "gzip", "gzip": "gzip", "deflate": "gzip", "bz2": "bz2", "zst": "zstd", "zstd": "zstd", "xz": "xz"}
 _TYPICAL_COMPRESSION = 10
 
 SplitName = tuple[str, int]  # a file's URI, and the byte offset at which the split starts
@@ -52,6 +53,8 @@ def read_text(
     if any(file.location.needs_hadoop for file in files):
         from krimp_spark.storage import hadoop
 
+        for place in (file.location for file in files if file.location.name.endswith((".xz", ".zstd"))):
+            raise InputError(f"Hadoop cannot unpack {place}. Gzip it, or copy it to a local folder.")
         globs = hadoop.for_reader(file.location.uri for file in files)
         return hadoop.read_text(engine.spark, globs, parse, longest_line, whole_files)
 
@@ -73,15 +76,23 @@ def codec_of(file: Location) -> str | None:
     return _CODECS.get(file.name.rpartition(".")[2].lower())
 
 
+def ending_of(file: Location) -> str:
+    """Return the extension that comes before any of a compression."""
+    return (file.name.rpartition(".")[0] if codec_of(file) else file.name).rpartition(".")[2].lower()
+
+
 @contextmanager
 def unpacked(file: Location) -> Iterator[IO[bytes]]:
     """Open a file for reading what it holds once unpacked. Only a file that is not compressed can seek."""
     try:
         with file.open() as raw:
-            yield pa.input_stream(raw, codec, buffer_size=1 << 20) if (codec := codec_of(file)) else raw
-    except OSError as error:
-        if error.strerror:
-            raise InputError(f"{file} cannot be read: {error.strerror}.") from None
+            if (codec := codec_of(file)) == "xz":  # Arrow lacks it
+                yield lzma.open(raw)  # noqa: SIM115
+            else:
+                yield pa.input_stream(raw, codec, buffer_size=1 << 20) if codec else raw
+    except (OSError, EOFError, lzma.LZMAError) as error:
+        if cause := getattr(error, "strerror", None):
+            raise InputError(f"{file} cannot be read: {cause}.") from None
         raise InputError(f"{file} is cut short or damaged. Fetch it again, or leave it out.") from None
 
 

@@ -13,7 +13,7 @@ from krimp_spark.storage.locations import File, Location, distinct_files
 from krimp_spark.storage.parquet import open_parquet
 from krimp_spark.storage.results import whole_result
 from krimp_spark.storage.sources import ROW_NUMBER, Source
-from krimp_spark.storage.text import codec_of
+from krimp_spark.storage.text import ending_of
 from krimp_spark.tables.columns import require_columns, with_columns
 from krimp_spark.tables.csv_header import Header
 from krimp_spark.tables.ids import ROW_ID, count_ids, id_column_of
@@ -44,7 +44,7 @@ def read_table(
         files, root = distinct_files(map(_table_within, given.matches())), given.fixed_part()
         if not files:
             raise InputError(f"{name} holds no files. Give a table.")
-        endings = {_ending(file.location) for file in files}
+        endings = {ending_of(file.location) for file in files}
         if endings <= {"csv", "tsv", "txt"}:
             source = _open_csv(engine, files, root, settings, text_columns, strictness)
         elif endings == {"dat"}:
@@ -103,11 +103,6 @@ def _open_csv(
 
     schema = pa.schema([(field.name, kinds.get(field.name, field.type)) for field in texts.schema])
     return Source(schema, lambda names: texts.read(names).map(with_numbers), texts.n_rows)
-
-
-def _ending(file: Location) -> str:
-    """Return the extension that comes before any of a compression."""
-    return (file.name.rpartition(".")[0] if codec_of(file) else file.name).rpartition(".")[2].lower()
 
 
 def _parquet_files(files: list[File]) -> list[Location]:

@@ -55,7 +55,7 @@ def test_a_log_becomes_sessions_and_every_line_is_counted(each_cli, tmp_path):
         old,
     ]
     sessions = result.read("sessions").sort_by([("start", "ascending"), ("device", "ascending")])
-    compared = sessions.drop_columns(["session_id", "entry_page", "exit_page", "pages_unknown"])
+    compared = sessions.drop_columns(["session_id", "entry_page", "exit_page", "pages_unknown", "channel"])
     found = [tuple(row.values()) for row in compared.to_pylist(maps_as_pydicts="strict")]
     assert found == sorted(expected, key=lambda row: (row[0], row[5]))
     assert len(sessions["session_id"].unique()) == 5
@@ -89,12 +89,12 @@ GZIPPED = gzip.compress("".join(site.logged(site.visits(300))).encode())
     [
         ("a.log", b"", "no log lines"),
         ("a.log", b"\n\n", "no log lines"),
-        ("a.csv", b"name,age\nx,1\n", "a.csv is in no known format"),
+        ("a.csv", b"name,age\nx,1\n", "The columns are: name, age."),
+        ("a.log", b"level=info msg=secret\nlevel=info\n", "level=... msg=..."),
         ("a.log.gz", GZIPPED[: len(GZIPPED) // 2], "a.log.gz is cut short"),
         ("a.log.gz", GZIPPED[:-4], "a.log.gz is cut short"),
         ("a.log", GZIPPED, "does not end in .gz"),
-        ("a.log.xz", lzma.compress(line().encode()), "xz"),
-        ("a.log.zst", b"\x28\xb5\x2f\xfd", "zstd"),
+        ("a.log", lzma.compress(line().encode()), "does not end in .xz"),
         ("a.tar.gz", GZIPPED, "Unpack it"),
         ("a.log", bz2.compress(line().encode()), "does not end in .bz2"),
         ("a.log", b"#Fields: date time c-ip\n2024-05-01 10:00:00 192.0.2.1", "no field for a request"),
@@ -145,7 +145,7 @@ def test_run_fills_a_format_change_and_a_gap(each_cli, tmp_path):
         .drop(columns="pages")
         .equals(before.drop(columns="pages"))
     )
-    assert after[["device", "browser", "os", "referrer"]].notna().all(axis=None)
+    assert after[["device", "browser", "os", "referrer", "channel"]].notna().all(axis=None)
 
     gained = after.pages.map(set) - before.pages.map(set)
     hidden = sum(p.startswith("/shop/") and site.GAP_START <= t < site.GAP_END for v in visits for t, p in v.views)

@@ -16,7 +16,10 @@ from krimp_spark.tables.trends import trends
 def test_each_completion_counts_what_it_really_filled():
     random = np.random.default_rng(0)
     age, bought = random.random(600), random.random(600) < 0.5
-    numbers = {"age": age, "spent": np.where(age < 0.7 + random.normal(0, 0.1, 600), age + random.normal(0, 0.1, 600), np.nan)}
+    numbers = {
+        "age": age,
+        "spent": np.where(age < 0.7 + random.normal(0, 0.1, 600), age + random.normal(0, 0.1, 600), np.nan),
+    }
     numbers["spent"][::9] = np.nan
     texts = {
         "bought": pa.array(np.where(bought, "yes", "no"), mask=random.random(600) < 0.3),

@@ -1,9 +1,9 @@
 """`sessionise` on folders as servers leave them."""
 
-import gzip
 import json
-import os
+import lzma
 import random
+import re
 import shutil
 import subprocess
 import time
@@ -13,24 +13,12 @@ from datetime import UTC, datetime, timedelta
 from http.client import HTTPConnection
 
 import pandas as pd
+import pyarrow as pa
 import pytest
-from examples import FIREFOX, GOOGLEBOT, IPHONE, free_port, line
+from examples import FIREFOX, GOOGLEBOT, IPHONE, MAY, at, free_port, line, written
 
 from krimp_spark.demo import site
-
-MAY = datetime(2024, 5, 1, tzinfo=UTC)
-
-
-def at(minutes, path="/", **fields):
-    return line(path, **fields).replace("01/May/2024:10:00:00", f"{MAY + timedelta(minutes=minutes):%d/%b/%Y:%H:%M:%S}")
-
-
-def written(folder, files):
-    folder.mkdir(exist_ok=True)
-    for name, lines in files.items():
-        content = "".join(lines).encode()
-        (folder / name).write_bytes(gzip.compress(content) if name.endswith(".gz") else content)
-    return folder
+from krimp_spark.storage.locations import Location
 
 
 def outline(result, *names):
@@ -61,20 +49,6 @@ def test_a_mismatch_shows_the_line_and_the_field_but_nothing_private(cli, tmp_pa
     )
 
 
-def test_a_copy_counts_once_but_a_repeated_line_twice(each_cli, small_splits, tmp_path):
-    lines = [at(0, "/a"), at(0, "/a"), at(1, "/b"), at(2, "/c")]
-    files = {
-        "access.log.1": lines,
-        "access.log.1.gz": lines,
-        "snapshot": [*lines[:3], lines[3][:25]],
-        "other-server.log": [lines[0], at(3, "/d")],
-    }
-    result = each_cli.succeeds("sessionise", written(tmp_path / "logs", files))
-    counts = result.manifest["counts"]
-    assert outline(result, "page_views") == [(6,)]
-    assert (counts["lines"], counts["rejected"], counts["filtered_by_reason"]) == (14, 0, {"copy of another file": 8})
-
-
 def test_time_is_right_across_files_and_a_change_of_the_clocks(cli, tmp_path):
     autumn = [line("/a", time).replace("01/May", "27/Oct") for time in ("02:50:00 +0200", "02:05:00 +0100")]
     files = {"1.log": [at(640, "/c"), at(600, "/a"), autumn[0]], "2.log": [at(620, "/b"), at(600, "/0a"), autumn[1]]}
@@ -101,7 +75,6 @@ def test_daily_runs_equal_one_run_and_leave_far_files_unread(cli, tmp_path):
     for minutes, address in sorted(hits):
         days[minutes // 1440].append(at(minutes, f"/{chance.choice('abc')}", address=address))
     logs = written(tmp_path / "logs", {f"{day}.log{'.gz' * (day % 2)}": lines for day, lines in days.items()})
-    os.utime(logs / "-3.log.gz", (0, (MAY - timedelta(days=2)).timestamp()))
 
     whole = cli.succeeds("sessionise", logs, output="whole")
     daily = [
@@ -125,12 +98,6 @@ def test_a_link_to_a_gzip_is_read_for_a_window(each_cli, tmp_path):
     logs = written(tmp_path / "logs", {"new.log": [at(9000)]})
     (logs / "old.log.gz").symlink_to(old / "old.gz")
     assert each_cli.succeeds("sessionise", logs, "--from", "2024-05-01").manifest["counts"]["kept"] == 101
-
-
-def test_files_joined_newest_first_are_not_taken_for_later_ones(cli, tmp_path):
-    joined = [at(day * 1440 + minute) for day in (20, 0, 10) for minute in range(300)]
-    logs = written(tmp_path / "logs", {"all.log": joined, "b.log": [at(0, address="::2")]})
-    assert outline(cli.succeeds("sessionise", logs, "--until", "2024-05-02"), "page_views") == [(1,), (300,)]
 
 
 @pytest.mark.end_to_end
@@ -259,3 +226,167 @@ def test_a_real_nginx_logs_the_sessions_that_it_was_sent(cli, tmp_path):
     published = f"{result.rows('sessions')} {result.manifest} {result.printed}"
     assert "secret" not in published
     assert "198.51" not in published
+
+
+def test_a_gzip_of_several_days_newest_first_is_read_for_each(cli, tmp_path):
+    joined = [at(day * 1440 + minute) for day in (20, 0, 10) for minute in range(300)]
+    logs = written(tmp_path / "logs", {"all.log.gz": joined, "b.log": [at(0, address="::2")]})
+    for _ in ("without the index", "with it"):
+        assert outline(cli.succeeds("sessionise", logs, "--until", "2024-05-02"), "page_views") == [(1,), (300,)]
+
+
+def test_a_file_is_parsed_again_only_if_it_changed_or_is_needed(cli, tmp_path, monkeypatch, own_index):
+    logs = written(tmp_path / "logs", {"old.log": [at(-20_000)], "new.log": [at(10)]})
+    first, opened, original = cli.succeeds("sessionise", logs, "--from", "2024-05-01"), [], Location.open
+    first_counts = first.manifest["counts"]
+    monkeypatch.setattr(Location, "open", lambda place: opened.append(place.name) or original(place))
+    (logs / "old.log").rename(logs / "old.log.1")
+    assert cli.succeeds("sessionise", logs, "--from", "2024-05-01").manifest["counts"] == first_counts
+    assert opened == ["new.log"]
+    with (logs / "old.log.1").open("a") as log:
+        log.write(at(20))
+    assert cli.succeeds("sessionise", logs, "--from", "2024-05-01").manifest["counts"]["kept"] == 2
+    next(own_index.iterdir()).write_text("[[")
+    assert cli.succeeds("sessionise", logs, "--from", "2024-05-01").manifest["counts"]["kept"] == 2
+
+
+@pytest.mark.parametrize("one_file", [False, True])
+def test_daily_runs_equal_one_run_with_several_hosts_and_agents_on_some_days(cli, tmp_path, one_file):
+    chance, days = random.Random(0), {day: [] for day in range(4)}
+    for number in range(1600):
+        day, is_robot, address = number // 400, chance.random() < 0.3, f"192.0.{number // 200}.{number % 200}"
+        host = "blog.example" if chance.random() < (0.02, 0.02, 0.3, 0.01)[day] else "shop.example"
+        agent = None if day == 1 else GOOGLEBOT if is_robot else FIREFOX
+        paths = [f"/{page}" for page in chance.sample("abcdef", 2)] + ["/robots.txt" if is_robot else "/a.css"] * (
+            day < 3
+        )
+        referrers = [chance.choice(["-", "https://www.portal.example/x"]), "-", f"https://portal.example{paths[1]}"]
+        for later, (path, referrer) in enumerate(zip(paths, referrers, strict=False)):
+            days[day].append(
+                f"{host} {at(3.6 * number + later / 4, path, address=address, agent=agent, referrer=referrer)}"
+            )
+    files = (
+        {"all.log": [text for own in days.values() for text in own]}
+        if one_file
+        else {f"{d}.log": days[d] for d in days}
+    )
+    logs = written(tmp_path / "logs", files)
+    daily = [
+        cli.succeeds("sessionise", logs, "--from", f"2024-05-0{day}", "--until", f"2024-05-0{day + 1}", output=str(day))
+        for day in (4, 2, 1, 3)
+    ]
+    whole = cli.succeeds("sessionise", logs)
+    assert whole.manifest["counts"]["robots_imputed"] > 50
+    for table in ("sessions", "views"):
+        assert sorted((row for each in daily for row in each.rows(table)), key=lambda row: row[:2]) == whole.rows(table)
+
+
+@pytest.mark.parametrize("name", ["a.log.zst", "a.log.xz"])
+def test_zstd_and_xz_are_read_and_refused_when_cut_short(cli, tmp_path, name):
+    text = "".join(at(minute, f"/page-{minute}") for minute in range(500)).encode()
+    (tmp_path / name).write_bytes(packed := lzma.compress(text) if "xz" in name else pa.compress(text, "zstd", True))
+    assert cli.succeeds("sessionise", tmp_path / name).manifest["counts"]["kept"] == 500
+    (tmp_path / name).write_bytes(packed[:-20])
+    assert "cut short" in cli.fails("sessionise", tmp_path / name)
+
+
+EVENTS = [("2024-05-01T10:00:00Z", "192.0.2.1", "GET", "/a"), ("2024-05-01T10:00:09Z", "192.0.2.1", "HEAD", "/b")]
+
+
+@pytest.mark.parametrize(
+    ("name", "header"),
+    [
+        ("a.csv", ["Timestamp", "Client IP", "http_method", "URL"]),
+        ("a.tsv.gz", ["time", "host", "Method", "request-uri"]),
+        ("a.parquet", ["eventTime", "remoteAddr", "HTTP Method", "path"]),
+    ],
+)
+def test_columns_are_known_in_any_spelling_and_named(each_cli, tmp_path, name, header):
+    table = pd.DataFrame(EVENTS, columns=header)
+    table.to_parquet(tmp_path / name) if "parquet" in name else table.to_csv(
+        tmp_path / name, index=False, sep="\t" if "tsv" in name else ","
+    )
+    result = each_cli.succeeds("sessionise", tmp_path / name)
+    assert result.column("views", "page") == ["/a"]
+    assert "time from {}, address from {}, method from {}, path from {}".format(*header) in result.printed
+
+
+def test_the_advice_for_a_table_under_another_name_works(cli, tmp_path):
+    pd.DataFrame(EVENTS, columns=["time", "ip", "method", "path"]).to_csv(log := tmp_path / "export.txt", index=False)
+    message = cli.fails("sessionise", log)
+    assert "time,ip,method,path" in message
+    assert "pass --format csv" in message
+    assert cli.succeeds("sessionise", log, "--format", "csv").column("views", "page") == ["/a"]
+
+
+@pytest.mark.parametrize("peers", [["203.0.113.1", "203.0.113.2"], ["172.68.0.1", "162.158.9.9"]], ids=["any", "known"])
+def test_clients_behind_a_cdn_are_told_apart_or_the_run_says_that_they_are_not(cli, tmp_path, peers):
+    lines = [at(number / 3, address=peers[number % 2]) for number in range(600)]
+    forwarded = [f'{text.rstrip()} "198.51.100.{number % 100}"\n' for number, text in enumerate(lines)]
+    told_apart = cli.succeeds("sessionise", written(tmp_path / "logs", {"a.log": forwarded}))
+    assert (told_apart.manifest["counts"]["sessions"], "told apart" in told_apart.printed) == (600, False)
+    assert "cannot be told apart" in cli.succeeds("sessionise", written(tmp_path / "logs", {"a.log": lines})).printed
+
+
+def test_no_private_field_reaches_any_output(cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("KRIMP_SPARK_VISITOR_KEY", "marker-key")
+    token, uuid = "Mk9xZ2Qw7LpR4vTn8BcY1a", "3f2b8c1e-9d4a-4b7e-8a21-6c5d0e9f1a77"
+    paths = ["/a?marker", "/a;sid=marker", "/u/marker@mail.example", "/ip/192.0.2.77", f"/t/{token}", f"/d-{uuid}"]
+    paths += [
+        "/reset/marker123x/",
+        "/a%3Fmarker",
+        "/a#marker",
+        "/b?page=marker%40mail.example&utm_source=marker@x.example",
+    ]
+    events = [
+        {"time": f"2024-05-01T10:{minute:02}:00Z", "ip": "192.0.2.77", "path": path, "status": status, "user": "marker"}
+        | {"cookie": "sid=marker", "referer": "https://marker:marker@from.example/marker?marker", "server": "marker"}
+        | {
+            "user_agent": f"{FIREFOX} marker",
+            "x_forwarded_for": "192.0.2.77",
+            "request_id": f"marker-{minute}-{status}",
+        }
+        for minute, path in enumerate(paths)
+        for status in (200, 404)
+    ]
+    lines = [json.dumps(event) + "\n" for event in events] + ["marker 192.0.2.77\n", at(0, "/marker", agent=GOOGLEBOT)]
+    config = '[logs]\nkeep_query = ["page"]\ncampaigns = true'
+    result = cli.succeeds("sessionise", written(tmp_path / "logs", {"a.log": lines}), config=config)
+    files = list(result.folder.rglob("*.*"))
+    published = [str(pd.read_parquet(f).to_dict()) if f.suffix == ".parquet" else f.read_text("utf-8") for f in files]
+    assert len(result.read("views")) == len(paths)
+    assert not re.search(f"marker|192.0.2.77|{token}|{uuid}", " ".join([*published, result.printed]))
+
+
+def test_views_channels_campaigns_and_visitor_ids(cli, tmp_path, monkeypatch):
+    arrivals = {
+        "direct": ("/", "-"),
+        "search": ("/", "https://www.google.co.uk/"),
+        "social": ("/", "https://t.co/x"),
+        "email": ("/?utm_medium=email&utm_source=News%20Letter", "-"),
+        "paid": ("/?gclid=1", "https://www.google.com/"),
+        "referral": ("/", "https://blog.other.example/"),
+        "internal": ("/", "https://shop.example/a"),
+    }
+    lines = [at(60 * hour, path, referrer=referrer) for hour, (path, referrer) in enumerate(arrivals.values())]
+    lines += [at(0.5, "/node/17"), at(2, "/node/18"), at(9000, address="192.0.2.2")]
+    logs, config = written(tmp_path / "logs", {"a.log": lines}), '[logs]\nsite_hosts = ["shop.example"]\n'
+    plain = cli.succeeds("sessionise", logs, config=config, output="plain")
+    assert [channel for _, channel in outline(plain, "start", "channel")] == [*arrivals, "direct"]
+    assert plain.read("sessions").column_names[-1] == "channel"
+    first = outline(plain, "start", "session_id")[0][1]
+    assert [row[1:] for row in plain.rows("views") if row[0] == first] == [
+        (1, MAY, "/", "/", 30),
+        (2, MAY + timedelta(seconds=30), "/node/{id}", "/node/17", 90),
+        (3, MAY + timedelta(minutes=2), "/node/{id}", "/node/18", None),
+    ]
+    ids = []
+    for key in ("one secret", "one secret", "another"):
+        monkeypatch.setenv("KRIMP_SPARK_VISITOR_KEY", key)
+        result = cli.succeeds("sessionise", logs, config=config + "campaigns = true")
+        ids.append(set(result.column("sessions", "visitor_id")))
+    assert (len(ids[0]), ids[0] == ids[1], ids[0] & ids[2]) == (2, True, set())
+    assert set(result.rows("sessions", "utm_source", "utm_medium", "utm_campaign")) == {
+        ("none",) * 3,
+        ("news letter", "email", "none"),
+    }

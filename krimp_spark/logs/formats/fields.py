@@ -32,6 +32,15 @@ def after_viewing_method(data: Bytes, start: int, end: int) -> int:
 
 
 @step
+def query(data: Bytes, start: int, end: int) -> tuple[int, int]:
+    """Return a target's query, without its question mark. It starts at -1 if there is none."""
+    mark = find_byte(data, _QUERY, start, end)
+    if mark == end:
+        return -1, -1
+    return mark + 1, find_byte(data, _FRAGMENT, mark, find_byte(data, _SPACE, mark, end))
+
+
+@step
 def path(data: Bytes, start: int, end: int) -> tuple[int, int]:
     """The path of a target, without its query. It is empty if the text is neither a path nor a URL.
 
@@ -39,14 +48,21 @@ def path(data: Bytes, start: int, end: int) -> tuple[int, int]:
     """
     if start < end and data[start] != _SLASH:
         host_start, host_end = host(data, start, end)
-        if host_start == host_end:
-            return start, start
-        if host_end == end or data[host_end] != _SLASH:
-            slash = start
-            while data[slash] != _SLASH:
-                slash += 1
-            return slash, slash + 1  # the root, borrowed from "://"
-        start = host_end
+        return (start, start) if host_start == host_end else path_after_host(data, host_start, host_end, end)
+    return _bare_path(data, start, end)
+
+
+@step
+def path_after_host(data: Bytes, host_start: int, host_end: int, end: int) -> tuple[int, int]:
+    if host_end < end and data[host_end] == _SLASH:
+        return _bare_path(data, host_end, end)
+    while data[host_start] != _SLASH:
+        host_start -= 1
+    return host_start, host_start + 1  # the root, borrowed from "://"
+
+
+@step
+def _bare_path(data: Bytes, start: int, end: int) -> tuple[int, int]:
     end = find_byte(data, _FRAGMENT, start, find_byte(data, _QUERY, start, end))
     stop = find_byte(data, _SPACE, start, end)
     while stop < end and not has_at(data, stop, end, _PROTOCOL):

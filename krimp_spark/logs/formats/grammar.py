@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from krimp_spark.errors import InputError
-from krimp_spark.kernels.arrays import Bytes, Flags, Ints, Words, starts_of
+from krimp_spark.kernels.arrays import Bytes, Flags, Ints, starts_of
 from krimp_spark.logs.formats import variables as v
-from krimp_spark.logs.formats.json_lines import key_hash
-from krimp_spark.logs.formats.known import FORMATS, Format, JsonKeys, chosen
+from krimp_spark.logs.formats.json_lines import Keys
+from krimp_spark.logs.formats.known import FORMATS, chosen
 from krimp_spark.logs.formats.templates import Step, Template
 from krimp_spark.logs.formats.times import compiled_pattern
 from krimp_spark.settings.schema import LogSettings
@@ -27,25 +27,28 @@ _REASONS = [
     *(f"no readable {title}" for title in ("time", "status", "client address", "request")),
 ]
 # The columns of `Tables.formats` and of `Tables.steps`.
-FIRST, FIRST_OPTIONAL, END, IS_KEYED, IS_JSON, ENDS_IN_QUOTES, HAS_PORTS, HAS_URLS, NEEDS_STATUS = range(9)
+FIRST, FIRST_OPTIONAL, END, IS_KEYED, IS_JSON, ENDS_IN_QUOTES, HAS_PORTS, HAS_URLS, ASSUMES_UTC, NEEDS_STATUS = range(
+    10
+)
 ROLE, IN_QUOTES, IS_LIST, MAY_BE_EMPTY, ENDS_AT_QUOTE = range(5)
 
 
 class Tables(NamedTuple):
-    formats: Ints  # [format, column]; its steps, or for JSON its keys, are those from FIRST to END
+    formats: Ints  # [format, column]; its steps are those from FIRST to END
     steps: Ints  # [step, column]
     alphabets: Flags  # [step, byte]
     literal_starts: Ints  # [step]
     literals: Bytes
     pattern_starts: Ints  # [step]
     patterns: Bytes
-    key_hashes: Words  # [key], ascending within a format
-    key_roles: Ints  # [key, role or rank]
+    keys: Keys  # of the one format that is read by its JSON keys
+    unwraps: bool  # whether a line may stand within syslog's or a container's
 
 
 class Grammar(NamedTuple):
     tables: Tables
     reasons: list[str]
+    keys: dict[int, list[str]]  # by role, the JSON keys that are looked for
 
 
 def grammar(settings: LogSettings, directive: str = "") -> Grammar:
@@ -56,43 +59,28 @@ def grammar(settings: LogSettings, directive: str = "") -> Grammar:
 def _grammar(given: tuple[str, ...], fields: tuple[tuple[str, str], ...], visitor: str, directive: str) -> Grammar:
     formats: list[tuple[int, ...]] = []
     steps: list[tuple[Step, bool]] = []
-    keys: list[tuple[int, int, int]] = []
-    for each in chosen(given, dict(fields), directive):
-        formats.append(_row(each, len(steps), len(keys), visitor))
-        if isinstance(each, JsonKeys):
-            keys += _keys(each, visitor)
-        else:
-            steps += _steps(each, visitor)
+    templates, keyed = chosen(given, dict(fields), directive)
+    for each in templates:
+        end = len(steps) + len(each.steps)
+        options = each.is_json, each.ends_in_quotes, each.has_ports, each.has_urls, each.assumes_utc
+        formats.append((len(steps), end - each.n_optional, end, False, *options, False))
+        steps += _steps(each, visitor)
+    keys = keyed.with_visitor(visitor) if keyed else {}
+    if keyed:
+        formats.append((0, 0, 0, True, True, False, False, False, False, "status" in dict(fields)))
     literals = [step.literal.encode() for step, _ in steps]
     patterns = [compiled_pattern(step.variable.time_pattern) for step, _ in steps]
     alphabets = [np.bincount(list(step.variable.alphabet), minlength=256) for step, _ in steps]
     tables = Tables(
-        np.array(formats, np.int64).reshape(-1, 9),
+        np.array(formats, np.int64).reshape(-1, 10),
         np.array([_options(*each) for each in steps], np.int64).reshape(-1, 5),
         np.array(alphabets, bool).reshape(-1, 256),
         *_joined(literals),
         *_joined(patterns),
-        np.array([key[0] for key in keys], np.uint64),
-        np.array([key[1:] for key in keys], np.int64).reshape(-1, 2),
+        Keys.of(keys),
+        "auto" in given or "wrapped" in given,
     )
-    return Grammar(tables, _REASONS + [f"no readable {step.variable.title}" for step, _ in steps])
-
-
-def _row(format: Format, n_steps: int, n_keys: int, visitor: str) -> tuple[int, ...]:
-    if isinstance(format, JsonKeys):
-        end = n_keys + len(_keys(format, visitor))
-        return n_keys, end, end, True, True, False, False, False, format.needs_status
-    end = n_steps + len(format.steps)
-    options = format.is_json, format.ends_in_quotes, format.has_ports, format.has_urls
-    return n_steps, end - format.n_optional, end, False, *options, False
-
-
-def _keys(format: JsonKeys, visitor: str) -> list[tuple[int, int, int]]:
-    return sorted(
-        (key_hash(key), role, rank)
-        for role, own in format.with_visitor(visitor).items()
-        for rank, key in enumerate(own)
-    )
+    return Grammar(tables, _REASONS + [f"no readable {step.variable.title}" for step, _ in steps], keys)
 
 
 def _steps(template: Template, visitor: str) -> Iterator[tuple[Step, bool]]:
@@ -109,7 +97,7 @@ def _steps(template: Template, visitor: str) -> Iterator[tuple[Step, bool]]:
         n_quotes += step.literal.count('"')
     needs = {
         "a time": {v.TIME},
-        "a client address": {v.ADDRESS, v.FORWARDED, v.VISITOR, v.COOKIES},
+        "a client address": {v.ADDRESS, v.FORWARDED, v.CLIENT, v.VISITOR, v.COOKIES},
         "a request or a path": {v.REQUEST, v.PATH},
     }
     if lacking := [name for name, any_of in needs.items() if not roles & any_of]:

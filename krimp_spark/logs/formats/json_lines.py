@@ -3,6 +3,11 @@
 A reader of whole documents would fail a batch for one half-written line, or for a status that is now text.
 """
 
+import re
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
 import numpy as np
 
 from krimp_spark.kernels.arrays import Bytes, Ints, Words
@@ -11,28 +16,44 @@ from krimp_spark.kernels.intrinsics import find_byte
 from krimp_spark.logs.formats.variables import HEADERS
 
 MAX_DEPTH = 32
+_LOW_BITS = 52
 _SEED, _PRIME = 0xCBF29CE484222325, 0x100000001B3  # FNV-1a
-_QUOTE, _BACKSLASH, _OPEN, _CLOSE, _OPEN_LIST, _CLOSE_LIST, _COLON, _COMMA, _SPACE, _DOT, _N, _U = b'"\\{}[]:, .nu'
-_SLASH, _ZERO, _A = b"/0a"
+_QUOTE, _BACKSLASH, _OPEN, _CLOSE, _OPEN_LIST, _CLOSE_LIST, _COLON, _COMMA, _SPACE, _N, _U = b'"\\{}[]:, nu'
+_SLASH, _ZERO, _A, _T, _TAB = b"/0at\t"
+_COUNTS_IN_KEY = np.array([byte > 127 or chr(byte).isalnum() for byte in range(256)], np.uint8)
 
 
+@lru_cache(maxsize=10_000)
 def key_hash(key: str) -> int:
-    """Of a dotted path, whatever its case."""
+    """Hash a key by its letters and digits alone, so that `Client IP`, `clientIp` and `client.ip` are one."""
     hashed = _SEED
-    for byte in f".{key}".encode():
+    for byte in re.sub(rb"[^a-z0-9\x80-\xff]", b"", key.encode().lower()):
         hashed = (hashed ^ (byte | 0x20)) * _PRIME % 2**64
     return hashed
 
 
+class Keys(NamedTuple):
+    """The keys that are looked for, in the order of their hashes."""
+
+    hashes: Words
+    roles: Ints  # [key, role or rank]; of the keys of one role, the lowest rank counts
+    firsts: Ints  # for each value of a hash's top bits, the first key that has them or higher ones
+
+    @classmethod
+    def of(cls, by_role: Mapping[int, Sequence[str]]) -> "Keys":
+        keys = sorted((key_hash(key), role, rank) for role, own in by_role.items() for rank, key in enumerate(own))
+        hashes = np.array([key[0] for key in keys], np.uint64)
+        firsts = np.searchsorted(hashes >> np.uint64(_LOW_BITS), np.arange(2 ** (64 - _LOW_BITS) + 1, dtype=np.uint64))
+        return cls(hashes, np.array([key[1:] for key in keys], np.int64).reshape(-1, 2), firsts)
+
+
 @step
-def find_values(
-    data: Bytes, position: int, end: int, hashes: Words, roles: Ints, spans: Ints, paths: Words, ranks: Ints
-) -> bool:
+def find_values(data: Bytes, position: int, end: int, keys: Keys, spans: Ints, paths: Words, ranks: Ints) -> bool:
     """Give each role the span of its best key's value: empty for null or an object, and the first of a list.
 
     Returns whether the line is one whole object.
     """
-    ranks[:] = len(hashes)
+    ranks[:] = len(keys.hashes)
     depth, path, is_named = 0, np.uint64(_SEED), False
     while position < end:
         byte, start, stop = data[position], position, position
@@ -62,7 +83,7 @@ def find_values(
                 position += 1
             stop = start if byte == _N else position
         if is_named:
-            _keep(path, start, stop, byte == _OPEN, hashes, roles, spans, ranks)
+            _keep(path, start, stop, byte == _OPEN, keys, spans, ranks)
             is_named = False
     return False
 
@@ -81,36 +102,35 @@ def closing_quote(data: Bytes, position: int, end: int) -> int:
 
 @step
 def _extended(path: np.uint64, data: Bytes, start: int, end: int) -> np.uint64:
-    path = (path ^ np.uint64(_DOT)) * np.uint64(_PRIME)
     for position in range(start, end):
-        path = (path ^ np.uint64(data[position] | 0x20)) * np.uint64(_PRIME)
+        byte = data[np.uint64(position)]
+        if _COUNTS_IN_KEY[byte]:
+            path = (path ^ np.uint64(byte | 0x20)) * np.uint64(_PRIME)
     return path
 
 
 @step
-def _keep(
-    path: np.uint64, start: int, stop: int, is_object: bool, hashes: Words, roles: Ints, spans: Ints, ranks: Ints
-) -> None:
-    low, high = 0, len(hashes)
-    while low < high:
-        middle = (low + high) // 2
-        low, high = (middle + 1, high) if hashes[middle] < path else (low, middle)
-    while low < len(hashes) and hashes[low] == path:
-        role, rank = roles[low, 0], roles[low, 1]
-        if rank < ranks[role] and (not is_object or role == HEADERS):
+def _keep(path: np.uint64, start: int, stop: int, is_object: bool, keys: Keys, spans: Ints, ranks: Ints) -> None:
+    top = np.int64(path >> np.uint64(_LOW_BITS))
+    for key in range(keys.firsts[top], keys.firsts[top + 1]):
+        role, rank = keys.roles[key, 0], keys.roles[key, 1]
+        if keys.hashes[key] == path and rank < ranks[role] and (not is_object or role == HEADERS):
             ranks[role], spans[role, 0], spans[role, 1] = rank, start, stop
-        low += 1
 
 
 @step
-def unescape(data: Bytes, start: int, end: int) -> int:
-    """Undo in place the escapes that a writer may use or not, and return the new end.
+def unescape(data: Bytes, start: int, end: int, is_line: bool) -> int:
+    """Undo a value's escapes in place, and return its new end.
 
-    Those of quotes, backslashes and control characters stay, as they do in logs of plain text.
+    In a field, those of quotes, backslashes and control characters stay, as they do in logs of plain text. In a
+    whole line they are undone too, and a line break becomes a space.
     """
-    source = target = start
+    source = target = find_byte(data, _BACKSLASH, start, end)
     while source < end:
         code, length = _escaped(data, source, end)
+        if code < 0 and is_line and length == 2:
+            letter = data[source + 1]
+            code = int(np.int64(letter)) if letter in (_QUOTE, _BACKSLASH) else _TAB if letter == _T else _SPACE
         if code < 0:
             for _ in range(length):
                 data[target] = data[source]

@@ -24,17 +24,25 @@ _APACHE = {
     "b": "body_bytes_sent",
     "B": "body_bytes_sent",
     "O": "bytes_sent",
+    "q": "query_string",
+    "A": "server_addr",
 }
 _W3C = {
     "c-ip": "remote_addr",
-    "x-forwarded-for": "http_x_forwarded_for",
+    **dict.fromkeys(["originalip", "original-ip", "clientip", "client-ip", "real-ip"], "http_x_real_ip"),
     "x-host-header": "host",  # CloudFront's cs(Host) is the distribution's own name
     "cs-host": "host",
     "cs-username": "remote_user",
     "cs-method": "request_method",
     "cs-uri": "request_uri",
     "cs-uri-stem": "uri",
+    "cs-uri-query": "args",
     "sc-status": "status",
+    "sc-content-type": "sent_http_content_type",
+    "sc(content-type)": "sent_http_content_type",
+    "x-edge-request-id": "request_id",
+    "s-computername": "hostname",
+    "s-ip": "server_addr",
 }
 _W3C_TIMES = {"date": "%F", "time": "%T%f%K", "date-local": "%F", "time-local": "%T%f"}
 
@@ -53,6 +61,7 @@ class Template(NamedTuple):
     ends_in_quotes: bool = True  # whether fields appended to its lines may be quoted
     has_ports: bool = False  # after its client addresses
     has_urls: bool = False  # whether its requests name the host that served them
+    assumes_utc: bool = False  # whether times without an offset are taken for UTC, unless a zone is given
 
     @property
     def is_json(self) -> bool:
@@ -83,7 +92,8 @@ def from_w3c(fields: str, separator: str) -> Template:
     steps = []
     for field in fields.lower().split():
         header = re.fullmatch(r"cs\((.+)\)", field)
-        name = _W3C.get(field) or (f"http_{nginx_name(header[1])}" if header else nginx_name(field))
+        as_header = f"http_{nginx_name(header[1] if header else field)}"  # IIS names an added field after its header
+        name = _W3C.get(field) or (as_header if header or as_header in v.VARIABLES else nginx_name(field))
         own = time_variable(_W3C_TIMES[field]) if field in _W3C_TIMES else variable(name)
         if field.endswith("-local") and field.removesuffix("-local") in fields.split():
             own = variable(name)
@@ -102,7 +112,8 @@ def _from_apache(text: str) -> Template:
         elif letter == "t" and not pattern.endswith("_frac"):
             steps.append(Step("time", time_variable("%s" if pattern in ("sec", "msec", "usec") else pattern), after))
         else:
-            named = {"i": f"http_{nginx_name(argument or '')}", "C": f"cookie_{argument}"}.get(letter)
+            header = nginx_name(argument or "")
+            named = {"i": f"http_{header}", "o": f"sent_http_{header}", "C": f"cookie_{argument}"}.get(letter)
             name = named or ("realip_remote_addr" if argument == "c" else _APACHE.get(letter))
             other = Variable(v.OTHER, f"%{{{argument}}}{letter}" if argument else f"%{letter}")
             steps.append(Step(name or argument or letter, variable(name) if name else other, after))
@@ -114,7 +125,7 @@ def _joined(first: str, steps: list[Step]) -> Template:
     joined = [Step("", Variable(v.OTHER, "start of the line", b""), first)] if first or not steps else []
     for step in steps:
         runs_on = joined and not joined[-1].literal and joined[-1].variable.role != v.TIME
-        if runs_on and step.variable.role == v.OTHER:
+        if runs_on and step.variable.role in (v.OTHER, v.QUERY):
             joined[-1] = joined[-1]._replace(literal=step.literal)
         else:
             joined.append(step)

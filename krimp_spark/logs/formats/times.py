@@ -23,7 +23,7 @@ _SHORTHANDS = {"%F": "%Y-%m-%d", "%T": "%H:%M:%S", "%D": "%m/%d/%y", "%R": "%H:%
 _MONTHS = np.array(list(b"janfebmaraprmayjunjulaugsepoctnovdec"), np.uint8).reshape(12, 3)
 _DAYS_BEFORE = np.cumsum([0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31])
 _EARLIEST_EPOCH, _LATEST_YEAR = 10**8, 2250
-_ZERO, _PLUS, _MINUS, _SPACE, _COLON, _DOT, _COMMA, _SLASH, _BACKSLASH, _T, _Z, _A = b"0+- :.,/\\TZa"
+_ZERO, _PLUS, _MINUS, _SPACE, _COLON, _DOT, _COMMA, _SLASH, _BACKSLASH, _T, _U, _Z, _A = b"0+- :.,/\\TUZa"
 
 
 def compiled_pattern(pattern: str) -> bytes:
@@ -35,8 +35,9 @@ def compiled_pattern(pattern: str) -> bytes:
     return re.sub("%(.)", code, re.sub("%.", lambda found: _SHORTHANDS.get(found[0], found[0]), pattern)).encode()
 
 
-_COMMON, _ISO, _EPOCH = (
-    np.array(list(compiled_pattern(each)), np.uint8) for each in (COMMON_TIME, ISO_TIME, EPOCH_TIME)
+_COMMON, ISO, _EPOCH, _CLOCK, DATE, SYSLOG = (
+    np.array(list(compiled_pattern(each)), np.uint8)
+    for each in (COMMON_TIME, ISO_TIME, EPOCH_TIME, "%T%f%z", "%F", "%b %e %T%f")
 )
 
 
@@ -52,8 +53,10 @@ def read_any_time(data: Bytes, start: int, end: int, parts: Ints) -> bool:
     """A whole span, as in the common format, in ISO 8601, or as a count since 1970."""
     if end - start > 4 and data[start + 2] in (_SLASH, _BACKSLASH):
         return read_time(data, start, end, _COMMON, parts) == end
+    if end - start > 4 and data[start + 2] == _COLON:  # its date is a field of its own
+        return read_time(data, start, end, _CLOCK, parts) == end
     if end - start > 4 and data[start + 4] == _MINUS:
-        return read_time(data, start, end, _ISO, parts) == end
+        return read_time(data, start, end, ISO, parts) == end
     return read_time(data, start, end, _EPOCH, parts) == end
 
 
@@ -132,6 +135,9 @@ def _offset(data: Bytes, start: int, end: int, parts: Ints) -> int:
     if sign < end and data[sign] == _Z:
         parts[OFFSET] = 0
         return sign + 1
+    if sign + 3 <= end and data[sign] == _U and data[sign + 1] == _T:  # as BigQuery and Athena write "UTC"
+        parts[OFFSET] = 0
+        return sign + 3
     position, hours = digits(data, sign + 1, min(end, sign + 3))
     if position != sign + 3 or data[sign] not in (_PLUS, _MINUS):
         return start

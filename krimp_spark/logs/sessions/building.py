@@ -1,6 +1,6 @@
-"""Page views, sorted by visitor and time, to one row a session."""
+"""Cutting visitors' views into sessions, and deriving one row a session from its views."""
 
-from collections.abc import Iterable, Iterator
+import hashlib
 from typing import NamedTuple
 
 import numpy as np
@@ -8,18 +8,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from krimp_spark.kernels.arrays import Flags, Ints, starts_of
+from krimp_spark.kernels.dictionaries import codes_of
 from krimp_spark.logs import window
 from krimp_spark.logs.sessions.agents import SEPARATOR
+from krimp_spark.logs.sessions.channels import CAMPAIGN_COLUMNS
 from krimp_spark.logs.sessions.gaps import censored, unknown_pages
-from krimp_spark.logs.sessions.views import ASSET, OUTSIDE, ROBOT, ROBOTS_TXT, ROBOTS_VIEW
+from krimp_spark.logs.sessions.reasons import Reason
+from krimp_spark.logs.sessions.rows import LAST_VIEW_KIND, ROBOTS_VIEW
 from krimp_spark.settings.schema import Gap, LogSettings
 
-# At one instant, a view that came from outside goes first; the rest is only there to be repeatable.
-ORDER = "visitor", "time", "is_internal", "page", "referrer", "traits", "kind"
-TOO_FAST = "robot by its rate"
-_TIME = pa.timestamp("us", "UTC")
+TIME = pa.timestamp("us", "UTC")
+TRAITS = "device", "browser", "os"
 _RATE_MINUTES = 5
-_CLUE_SECONDS = 60  # how long before and after a session a request for an asset or robots.txt is part of it
 
 
 class SessionRules(NamedTuple):
@@ -29,92 +29,96 @@ class SessionRules(NamedTuple):
     gaps: tuple[Gap, ...]
     logged: window.Span  # the times of the first and the last line
     wanted: window.Span
+    visitor_key: bytes = b""  # the secret for `visitor_id`, if that is wanted
 
     @classmethod
-    def of(cls, settings: LogSettings, gaps: tuple[Gap, ...], logged: window.Span) -> "SessionRules":
+    def of(cls, settings: LogSettings, gaps: tuple[Gap, ...], logged: window.Span, key: bytes) -> "SessionRules":
         idle, longest = 60 * settings.idle_minutes, 3600 * settings.max_session_hours
-        return cls(idle, longest, _RATE_MINUTES * settings.max_views_per_minute, gaps, logged, window.wanted(settings))
+        most_views = _RATE_MINUTES * settings.max_views_per_minute
+        return cls(idle, longest, most_views, gaps, logged, window.wanted(settings), key)
 
 
-def sessions_of(batches: Iterable[pa.RecordBatch], rules: SessionRules) -> Iterator[pa.RecordBatch]:
-    """Turn batches that each have all rows of their visitors, in ORDER, into batches of sessions.
+def with_sessions(rows: pa.RecordBatch, rules: SessionRules) -> pa.RecordBatch:
+    """Mark the sessions in rows that are in the order of visitor and time.
 
-    A session that is to be left out has a `filter_reason`, and the others have null there.
+    The new column `in_session` flags the views, `is_first` the first of each session, and `was_cut` those of activity
+    that outlasted the longest session. The views of a robot's session get that as their `reason`.
     """
-    return (_summarised(rows, rules) for rows in batches if pc.min(rows["kind"]).as_py() <= ROBOTS_VIEW)
+    kinds, reasons = rows["kind"].to_numpy(), np.array(rows["reason"])
+    in_session = (kinds <= LAST_VIEW_KIND) & (reasons == 0)
+    visitors, times = rows["visitor"].to_numpy()[in_session], seconds_of(rows)[in_session]
+    is_first, was_cut = np.zeros((2, len(rows)), bool)
+    if len(times):
+        is_first[in_session], was_cut[in_session] = session_starts(visitors, times, rules)
+        sessions = np.cumsum(is_first[in_session]) - 1
+        is_robots, is_too_fast = kinds[is_first] == ROBOTS_VIEW, _is_too_fast(times, sessions, rules.most_views)
+        reasons[in_session] = np.select([is_robots, is_too_fast], [Reason.ROBOT, Reason.TOO_FAST])[sessions]
+    flags = {"in_session": in_session, "is_first": is_first, "was_cut": was_cut, "reason": reasons}
+    return pa.record_batch(dict(zip(rows.schema.names, rows.columns, strict=True)) | flags)
 
 
-def with_own_keys(rows: pa.RecordBatch, idle: int) -> pa.RecordBatch:
-    """Views by address and time, given their own keys as visitors.
+def session_starts(visitors: Ints, times: Ints, rules: SessionRules) -> tuple[Flags, Flags]:
+    """Return which views start a session, and which belong to activity that outlasts the longest session.
 
-    A first view has no cookie yet, so one without a key takes the next that its address shows within the idle time.
+    Such activity is cut at multiples of that length since 1970 UTC. `times` are in seconds.
     """
-    visitors, keys, times = rows["visitor"].to_numpy(), rows["own_key"].to_numpy(), _seconds(rows)
-    keyed = np.minimum.accumulate(np.where(keys != 0, np.arange(len(rows)), len(rows) - 1)[::-1])[::-1]
-    takes = (keys[keyed] != 0) & (visitors[keyed] == visitors) & (times[keyed] - times <= idle)
-    return rows.drop_columns("own_key").set_column(0, "visitor", pa.array(np.where(takes, keys[keyed], visitors)))
-
-
-def _seconds(views: pa.RecordBatch) -> Ints:
-    return views["time"].to_numpy() // 1000
-
-
-def _starts_activity(views: pa.RecordBatch, idle: int) -> Flags:
-    visitors = views["visitor"].to_numpy()
-    return np.append(True, (visitors[1:] != visitors[:-1]) | (np.diff(_seconds(views)) > idle))
-
-
-def _starts_session(views: pa.RecordBatch, rules: SessionRules) -> tuple[Flags, Flags]:
-    """Activity that outlasts the longest session is cut at multiples of that length since 1970 UTC.
-
-    Also gives which views belong to such activity.
-    """
-    times, starts = _seconds(views), _starts_activity(views, rules.idle)
-    firsts, lasts = _bounds(starts)
+    starts = np.append(True, (visitors[1:] != visitors[:-1]) | (np.diff(times) > rules.idle))[: len(times)]
+    firsts, lasts = bounds(starts)
     too_long = np.repeat(times[lasts] - times[firsts] > rules.longest, lasts - firsts + 1)
-    return starts | (too_long & np.append(False, np.diff(times // rules.longest) > 0)), too_long
+    return starts | (too_long & (np.diff(times // rules.longest, prepend=0) > 0)), too_long
 
 
-def _bounds(starts: Flags) -> tuple[Ints, Ints]:
-    firsts = np.flatnonzero(starts)
-    return firsts, np.append(firsts[1:], len(starts)) - 1
+def bounds(is_first: Flags | pa.Array) -> tuple[Ints, Ints]:
+    """Return the place of each session's first view, and of its last."""
+    firsts = np.flatnonzero(is_first)
+    return firsts, np.append(firsts, len(is_first))[1:] - 1
 
 
-def _summarised(rows: pa.RecordBatch, rules: SessionRules) -> pa.RecordBatch:
-    is_view = rows["kind"].to_numpy() <= ROBOTS_VIEW
-    views = rows if is_view.all() else rows.filter(is_view)
-    starts, too_long = _starts_session(views, rules)
-    (firsts, lasts), sessions, times = _bounds(starts), np.cumsum(starts) - 1, _seconds(views)
-    pages, dwell = _pages_and_dwell(views["page"], times, sessions, lasts)
-    reasons_to_filter = {
-        OUTSIDE: ~rules.wanted.holds(times[firsts]),
-        ROBOT: views["kind"].to_numpy()[firsts] == ROBOTS_VIEW,
-        TOO_FAST: _is_too_fast(times, sessions, rules.most_views),
+def seconds_of(rows: pa.RecordBatch) -> Ints:
+    return rows["time"].to_numpy() // 1000
+
+
+def summarised(views: pa.RecordBatch, rules: SessionRules) -> pa.RecordBatch:
+    """Return a row for each session. Its views must be adjacent and in order, and the pages' dictionary distinct."""
+    (firsts, lasts), times = bounds(views["is_first"]), seconds_of(views)
+    sessions = np.repeat(np.arange(len(firsts)), lasts - firsts + 1)
+    pages, dwell = pages_and_dwell(views["page"], times, sessions, lasts)
+    with_agent = np.where(views["traits"].is_valid(), np.arange(len(views)), lasts[sessions])
+    columns = {
+        "start": pa.array(times[firsts] * 10**6, TIME),
+        "end": pa.array(times[lasts] * 10**6, TIME),
+        "page_views": lasts - firsts + 1,
+        "entry_page": views["page"].take(firsts),
+        "exit_page": views["page"].take(lasts),
+        "pages": pages,
+        "pages_unknown": unknown_pages(times[firsts], times[lasts], rules.gaps),
+        "dwell": dwell,
+        **_split(views["traits"].take(np.minimum.reduceat(with_agent, firsts)), TRAITS),
+        "referrer": views["referrer"].take(firsts),
+        "censored": censored(times[firsts], times[lasts], rules.gaps, rules.logged, rules.idle),
+        **{name: views[name].take(firsts) for name in ("channel", "reason", "was_cut")},
     }
-    first_with_agent = np.minimum.reduceat(
-        np.where(views["traits"].is_valid(), np.arange(len(views)), lasts[sessions]), firsts
-    )
-    traits = pc.split_pattern(views["traits"].take(first_with_agent), SEPARATOR)
-    return pa.record_batch(
-        {
-            "start": pa.array(times[firsts] * 10**6, _TIME),
-            "end": pa.array(times[lasts] * 10**6, _TIME),
-            "page_views": lasts - firsts + 1,
-            "entry_page": views["page"].take(firsts),
-            "exit_page": views["page"].take(lasts),
-            "pages": pages,
-            "pages_unknown": unknown_pages(times[firsts], times[lasts], rules.gaps),
-            "dwell": dwell,
-            **{name: pc.list_element(traits, at) for at, name in enumerate(("device", "browser", "os"))},
-            "referrer": views["referrer"].take(firsts),
-            "censored": censored(times[firsts], times[lasts], rules.gaps, rules.logged, rules.idle),
-            "filter_reason": pa.array([*reasons_to_filter, None]).take(
-                np.select(list(reasons_to_filter.values()), range(len(reasons_to_filter)), len(reasons_to_filter))
-            ),
-            "was_cut": too_long[firsts],
-            **_clues(rows, *(np.flatnonzero(is_view)[own] for own in (firsts, lasts))),
-        }
-    )
+    if "campaign" in views.schema.names:
+        columns |= _split(views["campaign"].take(firsts), CAMPAIGN_COLUMNS)
+    if rules.visitor_key:
+        columns["visitor_id"] = _keyed_ids(views["visitor"].to_numpy()[firsts], rules.visitor_key)
+    return pa.record_batch(columns)
+
+
+def pages_and_dwell(viewed: pa.Array, times: Ints, sessions: Ints, lasts: Ints) -> tuple[pa.Array, pa.Array]:
+    """Return each session's pages in sorted order, and the seconds from their views to the next view, summed.
+
+    Nothing follows the last view, so the exit page's total is unknown.
+    """
+    order = pc.sort_indices(viewed.dictionary).to_numpy()
+    names, ranks = viewed.dictionary.take(order), np.argsort(order)[codes_of(viewed)]
+    visits, visit_of_view = np.unique(sessions * len(names) + ranks, return_inverse=True)
+    seconds = np.bincount(visit_of_view, np.diff(times, append=times[-1:])).astype(float)
+    is_exit = np.zeros(len(visits), bool)
+    is_exit[visit_of_view[lasts]] = True
+    starts, pages = starts_of(np.bincount(visits // max(len(names), 1))), names.take(visits % max(len(names), 1))
+    dwell = pa.MapArray.from_arrays(starts, pages, pa.array(seconds, mask=is_exit))
+    return pa.ListArray.from_arrays(starts, pages), dwell
 
 
 def _is_too_fast(times: Ints, sessions: Ints, most_views: int) -> Flags:
@@ -123,29 +127,12 @@ def _is_too_fast(times: Ints, sessions: Ints, most_views: int) -> Flags:
     return np.bincount(sessions[later][is_rush], minlength=sessions[-1] + 1) > 0
 
 
-def _clues(rows: pa.RecordBatch, firsts: Ints, lasts: Ints) -> dict[str, Ints]:
-    """How many assets, and how many robots.txt, were asked for along with each session."""
-    kinds, visitors = rows["kind"].to_numpy(), rows["visitor"].to_numpy()
-    clock = np.cumsum(np.append(0, visitors[1:] != visitors[:-1]) << 34) + _seconds(rows)  # ascends through all rows
-    if kinds.max() > ROBOTS_VIEW:
-        firsts = np.searchsorted(clock, clock[firsts] - _CLUE_SECONDS)
-        lasts = np.searchsorted(clock, clock[lasts] + _CLUE_SECONDS, "right") - 1
-    totals = {"assets": starts_of(kinds == ASSET), "robots_txt": starts_of(kinds == ROBOTS_TXT)}
-    return {name: own[lasts + 1] - own[firsts] for name, own in totals.items()}
+def _split(joined: pa.Array, names: tuple[str, ...]) -> dict[str, pa.Array]:
+    parts = pc.split_pattern(joined.dictionary, SEPARATOR)
+    return {name: pc.list_element(parts, at).take(joined.indices) for at, name in enumerate(names)}
 
 
-def _pages_and_dwell(viewed: pa.Array, times: Ints, sessions: Ints, lasts: Ints) -> tuple[pa.Array, pa.Array]:
-    """Each session's pages in sorted order, and the seconds from their views to the next view, summed.
-
-    Nothing follows the last view, so the exit page's total is unknown.
-    """
-    names = pc.unique(viewed).sort()
-    visits, visit_of_view = np.unique(
-        sessions * len(names) + pc.index_in(viewed, names).to_numpy(), return_inverse=True
-    )
-    seconds = np.bincount(visit_of_view, np.diff(times, append=times[-1]))
-    is_exit = np.zeros(len(visits), bool)
-    is_exit[visit_of_view[lasts]] = True
-    starts, pages = starts_of(np.bincount(visits // len(names))), names.take(visits % len(names))
-    dwell = pa.MapArray.from_arrays(starts, pages, pa.array(seconds, mask=is_exit))
-    return pa.ListArray.from_arrays(starts, pages), dwell
+def _keyed_ids(visitors: Ints, secret: bytes) -> pa.Array:
+    key = hashlib.blake2b(secret).digest()
+    digests = (hashlib.blake2b(visitor.tobytes(), key=key, digest_size=12) for visitor in visitors.astype("<i8"))
+    return pa.array([digest.hexdigest() for digest in digests], pa.string())

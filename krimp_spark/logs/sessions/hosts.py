@@ -2,13 +2,17 @@
 
 import re
 from collections import Counter
+from collections.abc import Callable
 from functools import lru_cache
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from krimp_spark.kernels.dictionaries import relabelled
+from krimp_spark.kernels.arrays import Flags
+from krimp_spark.kernels.dictionaries import compacted, only, relabelled
+from krimp_spark.logs.profiles import LogProfile
 from krimp_spark.logs.sessions.agents import IPV4, NONE
 from krimp_spark.settings.schema import LogSettings
 
@@ -20,20 +24,31 @@ _LEAST_SHARE, _MAIN_SHARE = 0.05, 0.9
 class Site(NamedTuple):
     hosts: list[str]  # referrers from these are internal
     main_host: str  # its pages are bare paths, like those of lines that name no host
+    is_relayed: bool = False  # whether a CDN or a public balancer stands before it
 
     @classmethod
-    def of(cls, settings: LogSettings, served: Counter[str], asset_referrers: Counter[str]) -> "Site":
+    def of(cls, settings: LogSettings, profile: LogProfile, is_known_elsewhere: Callable[[str], bool]) -> "Site":
         """Take what the settings say, and infer the rest from the hosts that served views and that asked for assets."""
-        inferred = {*frequent_hosts(asset_referrers), *frequent_hosts(served)}
-        main_host = "".join(frequent_hosts(served, _MAIN_SHARE)) if settings.main_host is None else settings.main_host
-        return cls(list(settings.site_hosts) or sorted(inferred), main_host)
+        referring = Counter({host: n for host, n in profile.asset_referrers.items() if not is_known_elsewhere(host)})
+        inferred = {*frequent_hosts(referring), *frequent_hosts(profile.hosts)}
+        main = "".join(frequent_hosts(profile.hosts, _MAIN_SHARE)) if settings.main_host is None else settings.main_host
+        return cls(list(settings.site_hosts) or sorted(inferred), main, profile.is_relayed)
 
-    def pages(self, views: pa.RecordBatch) -> pa.Array:
-        """Return each view's page, dictionary-encoded. Those of any host but the main one start with its name."""
-        prefixes = relabelled(views["host"], lambda host: "" if host == _site(self.main_host) else host)
+    def paths(self, rows: pa.RecordBatch) -> pa.Array:
+        """Return each row's path, dictionary-encoded. Those of any host but the main one start with its name."""
+        return self._with_hosts(rows["host"], rows["path"])
+
+    def sources(self, rows: pa.RecordBatch, is_internal: Flags) -> pa.Array:
+        """Return the path that each internal referrer names, spelt as `paths` would."""
+        names_hosts = is_internal & np.array(rows["host"].is_valid())
+        hosts = only(relabelled(rows["referrer"], lambda host: served_host(host.encode())), names_hosts)
+        return self._with_hosts(hosts, only(rows["source"], is_internal))
+
+    def _with_hosts(self, hosts: pa.Array, paths: pa.Array) -> pa.Array:
+        prefixes = relabelled(compacted(hosts), lambda host: "" if host == _site(self.main_host) else host)
         if not any(prefixes.dictionary.to_pylist()):
-            return views["page"]
-        parts = prefixes.dictionary_decode().fill_null(""), views["page"].dictionary_decode()
+            return paths
+        parts = prefixes.dictionary_decode().fill_null(""), paths.dictionary_decode()
         return pc.binary_join_element_wise(*parts, "").dictionary_encode()
 
     def referrers(self, views: pa.RecordBatch) -> pa.Array:
@@ -72,7 +87,7 @@ def frequent_hosts(counts: Counter[str], least_share: float = _LEAST_SHARE) -> l
     for host, count in counts.items():
         by_site[_site(host)] += count
     least = least_share * by_site.total()
-    return sorted(host for host, count in by_site.items() if host and count >= least)
+    return sorted(host for host, count in by_site.items() if host != "?" and count >= least)
 
 
 def holds_address(host: str) -> bool:

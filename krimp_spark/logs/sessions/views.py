@@ -1,7 +1,8 @@
-"""Sorting every line into kept, filtered or rejected. The kept ones are the page views."""
+"""Sorting every line into kept, filtered or rejected, and making rows of those that the sessions need."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields
 from typing import NamedTuple
 
 import numpy as np
@@ -9,60 +10,44 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from krimp_spark.errors import InputError
-from krimp_spark.kernels import globs
 from krimp_spark.kernels.arrays import Flags, Ints, Words
-from krimp_spark.kernels.dictionaries import compacted, counted, most_frequent, per_line, relabelled, with_labels
+from krimp_spark.kernels.dictionaries import compacted, only, per_line, relabelled, with_labels
 from krimp_spark.kernels.hashing import combined
 from krimp_spark.kernels.randomness import text_hashes
 from krimp_spark.logs import window
+from krimp_spark.logs.formats import variables as v
 from krimp_spark.logs.formats.grammar import grammar
-from krimp_spark.logs.formats.parser import BLANK, COMMENT, NO_STATUS, READ, Requests, parse
-from krimp_spark.logs.sessions import pages, visitors
+from krimp_spark.logs.formats.known import IIS
+from krimp_spark.logs.formats.parser import HAS_OFFSET, LOCAL, NO_STATUS, READ, UTC_UNLESS_TOLD, Requests, parse
+from krimp_spark.logs.profiles import LogProfile, most_often
+from krimp_spark.logs.sessions import channels, duplicates, pages, rows, visitors
 from krimp_spark.logs.sessions.agents import classify, spelt_out
+from krimp_spark.logs.sessions.filters import PARTIAL_CONTENT, judge
 from krimp_spark.logs.sessions.hosts import host_name, served_host
+from krimp_spark.logs.sessions.reasons import Reason
 from krimp_spark.settings.schema import LogSettings
 
-OUTSIDE, ROBOT = "outside the window", "robot"
-# The kinds of row among the views. All but the first are there only to tell robots by.
-VIEW, ROBOTS_VIEW, ASSET, ROBOTS_TXT, _NO_ROW = range(5)
-_LEAST_SHARE_TO_MIX = 0.005
+_NO_ROW = -1
+_BUSIEST = 8
 
 
 @dataclass
 class LineCounts:
     """Counts over some lines. Those of two parts merge into the whole's."""
 
-    kept: int = 0
-    filtered: Counter[str] = field(default_factory=Counter)  # by reason
-    logged: window.Span = window.NEVER
-    # These four count page views, robots' included.
-    n_with_agent: int = 0
-    n_without_agent: int = 0
+    kept: int = 0  # the lines that may be views; the rest of the numbers count among these
     n_with_own_key: int = 0
+    n_with_id: int = 0
     n_without_status: int = 0
-    asset_referrers: Counter[str] = field(default_factory=Counter)
-    hosts: Counter[str] = field(default_factory=Counter)
-    busiest: Counter[int] = field(default_factory=Counter)  # at least so many views come from each of these clients
+    n_taken_for_utc: int = 0
+    n_from_cdn: int = 0  # estimated: their client is a CDN's server, or is not given at all
+    filtered: Counter[Reason] = field(default_factory=Counter)
+    busiest: Counter[int] = field(default_factory=Counter)  # at least so many come from each of these clients
 
     def merge(self, other: "LineCounts") -> "LineCounts":
-        return LineCounts(
-            self.kept + other.kept,
-            self.filtered + other.filtered,
-            self.logged.hull(other.logged),
-            self.n_with_agent + other.n_with_agent,
-            self.n_without_agent + other.n_without_agent,
-            self.n_with_own_key + other.n_with_own_key,
-            self.n_without_status + other.n_without_status,
-            most_frequent(self.asset_referrers + other.asset_referrers, ""),
-            most_frequent(self.hosts + other.hosts, ""),
-            Counter(dict((self.busiest + other.busiest).most_common(8))),
-        )
-
-    @property
-    def mixes_formats(self) -> bool:
-        """Whether a good many lines have agents, and a good many have none."""
-        counts = self.n_with_agent, self.n_without_agent
-        return min(counts) > _LEAST_SHARE_TO_MIX * sum(counts)
+        merged = LineCounts(*(getattr(self, each.name) + getattr(other, each.name) for each in fields(self)))
+        merged.busiest = Counter(dict(merged.busiest.most_common(_BUSIEST)))
+        return merged
 
 
 class ParseOptions(NamedTuple):
@@ -71,144 +56,200 @@ class ParseOptions(NamedTuple):
     is_mixed: bool = False  # then agents are no part of a visitor's key, and what tells robots is kept
 
 
+class RunPlace(NamedTuple):
+    """Where some consecutive lines of one file lie."""
+
+    lines: slice  # in the batch
+    offset: int = 0  # a number that differs for each run of the file
+
+
 class Classified(NamedTuple):
-    views: pa.RecordBatch  # visitor, time, kind; dictionary-encoded page, traits, referrer and host; perhaps own_key
+    rows: pa.RecordBatch  # as `rows.py` says, but with each host and referrer still as it was logged
     rejected: Ints  # places in the batch
     reasons: pa.Array  # beside `rejected`
-    hashes: Ints  # of each line's request, or 0 if it has none; they show which files are copies
     counts: LineCounts
+    profiles: list[LogProfile]  # one for each run of lines
 
 
 class _Lines(NamedTuple):
     """What is known of each line of a batch. Texts are dictionary-encoded."""
 
-    outcome: Ints
+    requests: Requests
     time: Ints
-    status: Ints
     path: pa.Array
-    traits: pa.Array
-    referrer: pa.Array
+    source: pa.Array  # the referrer's path, if that may be a page
+    referrer: pa.Array  # its host
     host: pa.Array
-    is_robot: Flags
-    client: Words
-    client_and_agent: Words
-    own_key: Words
+    traits: pa.Array
+    reason: Ints  # why it is no view, whatever its agent and its time
+    agents_reason: Ints
+    is_sure: Flags
+    clients: visitors.Clients
+    agent: Words
 
     @classmethod
-    def of(cls, requests: Requests, settings: LogSettings) -> "_Lines":
-        texts = [spelt_out(agent) for agent in requests.agent.dictionary.to_pylist()]
-        agents, clients = [classify(text) for text in texts], visitors.clients(requests, settings.trusted_proxies)
+    def of(cls, requests: Requests, options: ParseOptions) -> "_Lines":
+        settings, logged_agents = options.settings, requests.text(v.AGENT)
+        naming = pages.Naming.of(settings, options.directive.startswith(IIS))
+        (path, by_path), (source, by_source) = (
+            pages.named(requests.text(own), requests.text(query) if naming.reads_queries else None, naming)
+            for own, query in ((v.PATH, v.QUERY), (v.REFERRER_PATH, v.REFERRER_QUERY))
+        )
+        texts = [spelt_out(agent) for agent in logged_agents.dictionary.to_pylist()]
+        agents, verdicts = list(map(classify, texts)), judge(requests, by_path)
         return cls(
-            requests.outcome,
+            requests,
             utc_times(requests, settings),
-            requests.status,
-            with_labels(requests.path, pages.paths_of(requests.path.dictionary)),
-            with_labels(requests.agent, pa.array([agent.traits for agent in agents], pa.string())),
-            relabelled(requests.referrer_host, host_name),
-            relabelled(requests.host, served_host),
-            per_line(requests.agent, np.array([agent.is_robot for agent in agents], bool), False),
-            clients,
-            combined(clients, per_line(requests.agent, text_hashes(pa.array(texts, pa.string())), 0)),
-            visitors.own_keys(requests, settings.visitor),
+            path,
+            only(source, by_source == 0),
+            relabelled(requests.text(v.REFERRER), host_name),
+            relabelled(requests.text(v.HOST), served_host),
+            with_labels(logged_agents, pa.array([agent.traits for agent in agents], pa.string())),
+            verdicts.reasons,
+            per_line(logged_agents, np.array([agent.reason for agent in agents], np.int8), 0),
+            verdicts.is_sure,
+            visitors.clients(requests, settings.trusted_proxies),
+            per_line(logged_agents, text_hashes(pa.array(texts, pa.string())), 0),
         )
 
-    def path_is(self, *patterns: str) -> Flags:
-        return per_line(self.path, globs.matches(self.path.dictionary, patterns), False)
+    def visitors(self, clients: Words, options: ParseOptions) -> Words:
+        if options.is_mixed:  # a known robot is still not the person who shares its address
+            return clients + (self.agents_reason > 0)
+        return clients if options.settings.visitor == "address" else combined(clients, self.agent)
 
 
-def classify_lines(batch: pa.Array, options: ParseOptions) -> Classified:
-    """Parse a batch of lines, and decide for each whether it is a page view, filtered or rejected."""
-    settings, (tables, reasons) = options.settings, grammar(options.settings, options.directive)
-    lines = _Lines.of(parse(batch, tables), settings)
-    is_read, seconds = lines.outcome == READ, lines.time // 1000
-    is_asset = per_line(lines.path, pages.is_asset(lines.path.dictionary, settings.asset_extensions), False)
-    no_view = {
-        "not GET or POST": lines.path_is(""),
-        "error status": (lines.status >= 400) | (lines.status < 100),
-        "asset": is_asset,
-        "ignored path": lines.path_is(*settings.ignore_paths),
-    }
-    in_reach = is_read & window.needed(settings).holds(seconds)
-    is_view = in_reach & ~np.logical_or.reduce(list(no_view.values()))
-    kept = is_view & (options.is_mixed | ~lines.is_robot)
-    reasons_to_filter = {"blank": lines.outcome == BLANK, "comment": lines.outcome == COMMENT}
-    reasons_to_filter |= {OUTSIDE: ~window.wanted(settings).holds(seconds), **no_view, ROBOT: lines.is_robot}
+def classify_lines(batch: pa.Array, options: ParseOptions, runs: Sequence[RunPlace] = ()) -> Classified:
+    """Parse a batch of lines, and decide for each whether it may be a page view, is filtered, or is rejected."""
+    settings, (tables, explanations, _) = options.settings, grammar(options.settings, options.directive)
+    requests, runs = parse(batch, tables), runs or [RunPlace(slice(0, len(batch)))]
+    lines, is_read = _Lines.of(requests, options), requests.outcome == READ
+    kinds = _kinds(lines, is_read & window.needed(settings).holds(lines.time // 1000), options.is_mixed)
+    kept, own_keys = (kinds >= 0) & (kinds <= rows.LAST_VIEW_KIND), visitors.own_keys(requests, settings.visitor)
+    table = _rows(lines, kinds, own_keys, runs, options)
 
-    kinds = np.select([kept & lines.is_robot, kept], [ROBOTS_VIEW, VIEW], _NO_ROW)
-    if options.is_mixed:
-        kinds = np.select([~in_reach | kept, is_asset, lines.path_is("/robots.txt")], [kinds, ASSET, ROBOTS_TXT], kinds)
-    has_agent, has_key = np.array(lines.traits.is_valid()), lines.own_key != 0
+    reasons = np.where(lines.reason, lines.reason, lines.agents_reason)
+    reasons[is_read & ~window.wanted(settings).holds(lines.time // 1000)] = Reason.OUTSIDE
+    filtered = np.bincount(reasons[(requests.outcome < 0) & ~kept])
     counts = LineCounts(
         int(kept.sum()),
-        _first_reasons((lines.outcome < 0) & ~kept, reasons_to_filter),
-        span_of(lines.time[is_read]),
-        n_with_agent=int(np.sum(is_view & has_agent)),
-        n_without_agent=int(np.sum(is_view & ~has_agent)),
-        n_with_own_key=int(np.sum(is_view & has_key)),
-        n_without_status=int(np.sum(is_view & (lines.status == NO_STATUS))),
-        asset_referrers=counted(lines.referrer.filter(is_asset & in_reach)),
-        hosts=counted(lines.host.filter(kept)),
-        busiest=_busiest(lines.client[kept & ~has_key]),
+        n_with_own_key=int(np.count_nonzero(own_keys[kept])),
+        n_with_id=int(np.count_nonzero(table["request_id"])) if "request_id" in table.schema.names else 0,
+        n_without_status=int(np.sum(requests.status[kept] == NO_STATUS)),
+        n_taken_for_utc=0 if settings.time_zone else int(np.sum(requests.zone[kept] == UTC_UNLESS_TOLD)),
+        n_from_cdn=visitors.count_from_cdn(requests, lines.clients, kept & (own_keys == 0)),
+        filtered=+Counter(dict(zip(Reason, filtered.tolist(), strict=False))),
+        busiest=_busiest(lines.clients.first[kept & (own_keys == 0)]),
     )
-    rejected = np.flatnonzero(lines.outcome >= 0)
-    why = pa.DictionaryArray.from_arrays(lines.outcome[rejected], reasons)
-    return Classified(_views(lines, kinds, options), rejected, why, _request_hashes(lines) * is_read, counts)
-
-
-def _views(lines: _Lines, kinds: Ints, options: ParseOptions) -> pa.RecordBatch:
-    if options.is_mixed:
-        keys = lines.client + lines.is_robot  # a known robot is still not the person who shares its address
-    else:
-        keys = lines.client if options.settings.visitor == "address" else lines.client_and_agent
-    rows = kinds != _NO_ROW
-    paths = compacted(lines.path.filter(rows))
-    return pa.record_batch(
-        {
-            "visitor": keys[rows].view(np.int64),
-            "time": lines.time[rows],
-            "kind": kinds[rows].astype(np.int8),
-            "page": with_labels(paths, pages.pages_of(paths.dictionary, options.settings)),
-            **{name: compacted(getattr(lines, name).filter(rows)) for name in ("traits", "referrer", "host")},
-            **({"own_key": lines.own_key[rows].view(np.int64)} if options.settings.has_own_keys else {}),
-        }
-    )
+    rejected = np.flatnonzero(requests.outcome >= 0)
+    why = pa.DictionaryArray.from_arrays(requests.outcome[rejected], explanations)
+    return Classified(table, rejected, why, counts, [_profile(lines, run.lines, options) for run in runs])
 
 
 def utc_times(requests: Requests, settings: LogSettings) -> Ints:
     """Return each line's time in milliseconds since 1970 UTC. An hour that the clocks repeat counts as its first."""
-    is_local = requests.is_local & (requests.outcome == READ)
-    if not is_local.any():
-        return requests.time
-    if not settings.time_zone:
+    is_local = requests.zone != HAS_OFFSET
+    if not settings.time_zone and (requests.zone == LOCAL).any():
         raise InputError(
             "The logs give times with no offset from UTC. Pass the zone of their clock, as in --time-zone Europe/Oslo."
         )
+    if not settings.time_zone or not is_local.any():
+        return requests.time
     local = pa.array(requests.time, pa.timestamp("ms"))
     zoned = pc.assume_timezone(local, settings.time_zone, ambiguous="earliest", nonexistent="latest")
     return np.where(is_local, zoned.cast(pa.int64()), requests.time)
 
 
-def span_of(milliseconds: Ints) -> window.Span:
-    seconds = (milliseconds // 1000).astype(float)
-    return window.Span(float(seconds.min(initial=np.inf)), float(seconds.max(initial=-np.inf)))
+def _kinds(lines: _Lines, in_reach: Flags, is_mixed: bool) -> Ints:
+    """Return the kind of row that each line gives, if any."""
+    requests, is_robot = lines.requests, lines.agents_reason > 0
+    may_be_view, has_source = lines.reason == 0, np.array(lines.source.is_valid())
+    is_asset = (lines.reason == Reason.ASSET) | (lines.reason == Reason.MEDIA)
+    is_doubtful = may_be_view & ~lines.is_sure & np.array(lines.referrer.is_valid())
+    is_robots_txt = per_line(lines.path, np.array(pc.equal(lines.path.dictionary, "/robots.txt"), bool), False)
+    kinds = [
+        (_NO_ROW, ~in_reach | (is_robot & (not is_mixed)) | (lines.reason == Reason.SUB_REQUEST)),
+        (rows.ROBOTS_VIEW, may_be_view & is_robot),
+        (rows.PARTIAL, may_be_view & (requests.status == PARTIAL_CONTENT)),
+        (rows.POSTED, is_doubtful & requests.is_post),
+        (rows.DOUBTFUL, is_doubtful),
+        (rows.VIEW, may_be_view),
+        (rows.ASSET, is_asset & (has_source | is_mixed)),
+        (rows.ROBOTS_TXT, is_robots_txt & is_mixed),
+        (rows.OTHER_TRACE, has_source),
+    ]
+    return np.select([flags for _, flags in kinds], [kind for kind, _ in kinds], _NO_ROW).astype(np.int8)
 
 
-def _first_reasons(lines: Flags, reasons: dict[str, Flags]) -> Counter[str]:
-    """Count each of the flagged lines under the first reason that applies to it."""
-    counts: Counter[str] = Counter()
-    for reason, applies in reasons.items():
-        counts[reason] = int(np.count_nonzero(lines & applies))
-        lines = lines & ~applies
-    return +counts
+def _rows(
+    lines: _Lines, kinds: Ints, own_keys: Words, runs: Sequence[RunPlace], options: ParseOptions
+) -> pa.RecordBatch:
+    """Make a row of each possible view, and one of all the like traces that a visitor leaves within an instant."""
+    requests, settings = lines.requests, options.settings
+    is_view = (kinds >= 0) & (kinds <= rows.LAST_VIEW_KIND)
+    keys = {"visitor": lines.visitors(lines.clients.nearest, options)}
+    if lines.clients.first is not lines.clients.nearest:
+        keys["relayed_visitor"] = lines.visitors(lines.clients.first, options)
+    if settings.has_own_keys:
+        keys["own_key"] = own_keys
+
+    traces, likeness = np.flatnonzero(kinds > rows.LAST_VIEW_KIND), (lines.time * 8 + kinds).view(np.uint64)
+    for texts in (lines.source, lines.referrer, lines.host):
+        likeness = combined(likeness, texts.indices.fill_null(-1).to_numpy().astype(np.uint64))
+    for own in keys.values():
+        likeness = combined(likeness, own)
+    _, firsts, n_alike = np.unique(likeness[traces], return_index=True, return_counts=True)
+    views, queries = np.flatnonzero(is_view), requests.text(v.QUERY, is_view)
+    chosen, no_hashes = np.append(views, traces[firsts]), np.zeros(len(firsts), np.uint64)
+
+    before, after = _contexts(lines, is_view, runs)
+    hashes = {"line": requests.hashes[views], "before": before, "after": after}
+    if requests.has_role[v.REQUEST_ID]:
+        hashes["request_id"] = duplicates.request_ids(requests.text(v.REQUEST_ID, is_view))[views]
+    texts = {name: getattr(lines, name) for name in ("source", "referrer", "host", "traits")}
+    texts |= {"path": only(lines.path, is_view)}
+    texts |= {"server": relabelled(requests.text(v.SERVER, is_view), lambda name: name.decode(errors="replace"))}
+    texts |= {"campaign": channels.campaigns(queries)} if settings.campaigns else {}
+    return pa.record_batch(
+        {
+            **{name: own[chosen].view(np.int64) for name, own in keys.items()},
+            "time": lines.time[chosen],
+            "kind": kinds[chosen],
+            "count": np.append(np.ones(len(views)), n_alike).astype(np.int32),
+            "tagged_channel": channels.tagged_channels(queries)[chosen],
+            **{name: np.append(own, no_hashes).view(np.int64) for name, own in hashes.items()},
+            **{name: compacted(own.take(chosen)) for name, own in texts.items()},
+        }
+    )
+
+
+def _contexts(lines: _Lines, is_view: Flags, runs: Sequence[RunPlace]) -> tuple[Words, Words]:
+    found = []
+    for run in runs:
+        read = run.lines.start + np.flatnonzero(lines.requests.outcome[run.lines] == READ)
+        own = lines.requests.hashes[read], lines.time[read], lines.clients.first[read]
+        found.append(duplicates.contexts(*own, np.flatnonzero(is_view[read]), run.offset))
+    before, after = zip(*found, strict=True)
+    return np.concatenate(before), np.concatenate(after)
+
+
+def _profile(lines: _Lines, run: slice, options: ParseOptions) -> LogProfile:
+    """Profile a run's lines, whether or not they lie in the window."""
+    is_read, has_agent = lines.requests.outcome[run] == READ, np.array(lines.traits[run].is_valid())
+    seconds, is_view = lines.time[run][is_read] // 1000, is_read & (lines.reason[run] == 0)
+    is_persons, rates = is_view & (lines.agents_reason[run] == 0), lines.requests.has_role[v.SAMPLE_RATE]
+    return LogProfile(
+        window.Span(float(seconds.min()), float(seconds.max())) if len(seconds) else window.NEVER,
+        n_read=len(seconds),
+        n_with_agent=int(np.sum(is_view & has_agent)),
+        n_without_agent=int(np.sum(is_view & ~has_agent)),
+        n_relayed=int(np.sum(is_view & (lines.clients.first[run] != lines.clients.nearest[run]))),
+        n_ignoring_case=int(is_view.sum()) * options.directive.startswith(IIS),
+        hosts=most_often(lines.host[run], is_persons),
+        asset_referrers=most_often(lines.referrer[run], is_read & (lines.reason[run] == Reason.ASSET)),
+        sample_rates=most_often(lines.requests.text(v.SAMPLE_RATE)[run], is_view) if rates else Counter(),
+    )
 
 
 def _busiest(clients: Words) -> Counter[int]:
     distinct, counts = np.unique(clients, return_counts=True)
-    return Counter({int(distinct[at]): int(counts[at]) for at in np.argsort(counts)[-2:]})
-
-
-def _request_hashes(lines: _Lines) -> Ints:
-    hashes = combined(lines.client_and_agent, lines.time.view(np.uint64))
-    for texts in (lines.path, lines.host):
-        hashes = combined(hashes, per_line(texts, text_hashes(texts.dictionary), 0))
-    return (hashes ^ hashes >> np.uint64(32)).astype(np.uint32) | np.uint32(1)
+    return Counter({int(distinct[at]): int(counts[at]) for at in np.argsort(counts)[-_BUSIEST:]})

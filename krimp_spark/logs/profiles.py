@@ -1,0 +1,107 @@
+"""What a file's lines show of the site. A run keeps this in an index, so that later runs need not parse the file.
+
+Whatever is inferred about a site is inferred from the profiles of all the given files, read or not. That is why a
+day's run gives the same rows as a long one.
+"""
+
+import hashlib
+import json
+import os
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from krimp_spark import __version__
+from krimp_spark.errors import InputError
+from krimp_spark.kernels.arrays import Flags
+from krimp_spark.kernels.cache import cache_root
+from krimp_spark.kernels.dictionaries import codes_of
+from krimp_spark.logs import window
+from krimp_spark.settings.schema import LogSettings
+from krimp_spark.storage.locations import File, Location
+
+_MOST_NAMES, _MOST_FILES = 20, 500_000
+_NONE = Counter[str]()
+_LEAST_SHARE_TO_MIX, _LEAST_SHARE_RELAYED = 0.005, 0.2
+
+
+class LogProfile(NamedTuple):
+    """The counts are of page views, robots' included, except that `n_read` is of all requests."""
+
+    span: window.Span = window.NEVER  # of the first and the last request
+    n_read: int = 0
+    n_with_agent: int = 0
+    n_without_agent: int = 0
+    n_relayed: int = 0  # those that name a client beyond a public address
+    n_ignoring_case: int = 0
+    hosts: Counter[str] = _NONE  # that served people's views
+    asset_referrers: Counter[str] = _NONE
+    sample_rates: Counter[str] = _NONE  # as the lines state them
+
+    @classmethod
+    def of_all(cls, profiles: Iterable["LogProfile"]) -> "LogProfile":
+        return reduce(cls.merge, profiles, cls())
+
+    def merge(self, other: "LogProfile") -> "LogProfile":
+        sums: Iterable[Any] = (own + theirs for own, theirs in zip(self[1:], other[1:], strict=True))  # type: ignore[operator]
+        return LogProfile(self.span.hull(other.span), *sums)
+
+    @property
+    def n_views(self) -> int:
+        return self.n_with_agent + self.n_without_agent
+
+    @property
+    def is_mixed(self) -> bool:
+        """Whether a good many lines have agents, and a good many have none."""
+        return min(self.n_with_agent, self.n_without_agent) > _LEAST_SHARE_TO_MIX * self.n_views
+
+    @property
+    def is_relayed(self) -> bool:
+        """Whether so many requests were forwarded by public addresses that those must be a CDN's or a balancer's."""
+        return self.n_relayed > _LEAST_SHARE_RELAYED * self.n_views
+
+
+def most_often(texts: pa.Array, lines: Flags) -> Counter[str]:
+    """Count the most frequent texts among some lines. The others count together, as "?"."""
+    uses = np.bincount(codes_of(texts)[lines] + 1)[1:]
+    frequent = np.argsort(-uses, kind="stable")[: min(_MOST_NAMES, np.count_nonzero(uses))]
+    counts = Counter({"?": int(uses.sum() - uses[frequent].sum())})
+    for text, count in zip(texts.dictionary.take(frequent).to_pylist(), uses[frequent].tolist(), strict=True):
+        counts[text if isinstance(text, str) else text.decode(errors="replace")] += count * bool(text)
+    return +counts
+
+
+class Index:
+    """The profiles of files that earlier runs have parsed whole. A file that has changed since has none."""
+
+    def __init__(self, files: Sequence[File], settings: LogSettings, spark: Any) -> None:
+        self._files, self._entries, self._place = files, dict[str, list[Any]](), None
+        if files and (folder := settings.index or cache_root()):
+            common = os.path.commonpath([file.location.parent.uri for file in files])
+            reading = settings.model_dump_json(exclude={"since", "until", "index"})
+            name = hashlib.sha256(json.dumps([__version__, common, reading]).encode()).hexdigest()[:24]
+            self._place = Location.of(str(folder), spark if settings.index else None) / f"logs-{name}.json"
+            with suppress(OSError, ValueError):  # without it, the files are parsed again
+                self._entries = dict(json.loads(self._place.read()))
+
+    def profiles(self) -> dict[str, LogProfile]:
+        """Return the profiles that are known, by the file's URI."""
+        known = ((file.location.uri, self._entries.get(file.version)) for file in self._files)
+        return {uri: _loaded(entry) for uri, entry in known if entry}
+
+    def remember(self, profiles: Mapping[str, LogProfile]) -> None:
+        new = {file.version: profiles[file.location.uri] for file in self._files if file.location.uri in profiles}
+        if self._place and new.keys() - self._entries.keys():
+            with suppress(OSError, InputError):
+                self._place.write(json.dumps(list((self._entries | new).items())[-_MOST_FILES:]).encode())
+
+
+def _loaded(entry: list[Any]) -> LogProfile:
+    span, *others = entry
+    counts: Iterable[Any] = (Counter(each) if isinstance(each, dict) else each for each in others)
+    return LogProfile(window.Span(*span), *counts)
