@@ -23,7 +23,7 @@ if [[ -n ${KRIMP_SPARK_ENVIRONMENT:-} || -f $environment ]] && [[ " ${options[*]
     packed=(--archives "$environment#environment" --conf spark.executorEnv.PYTHONPATH=environment)
 fi
 if [[ ! -f $project/jobs/${1:-}.py ]]; then
-    echo "Usage: $0 [SPARK-SUBMIT OPTIONS --] run|sessionise|mine|compress|impute|mcmc|evaluate|pool|promote ARGUMENTS..." >&2
+    echo "Usage: $0 [SPARK-SUBMIT OPTIONS --] run|sessionise|repair|mine|compress|impute|mcmc|evaluate|pool|promote ARGUMENTS..." >&2
     exit 2
 fi
 

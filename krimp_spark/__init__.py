@@ -8,7 +8,7 @@ __version__ = "0.2.0.dev0"
 # Imported on first use, so that the command line starts quickly.
 _PUBLIC = {
     **dict.fromkeys(["KrimpImputer", "KrimpImputerModel", "McmcImputer", "McmcImputerModel"], "api.imputers"),
-    **dict.fromkeys(["closed_itemsets", "evaluate", "pool", "sessionise"], "api.functions"),
+    **dict.fromkeys(["closed_itemsets", "evaluate", "pool", "repair", "sessionise"], "api.functions"),
     "rubins_rules": "pooling.rubin",
     "InputError": "errors",
 }

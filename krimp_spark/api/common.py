@@ -16,7 +16,7 @@ from krimp_spark.partitions.spark import Spark
 from krimp_spark.settings.loading import checked
 from krimp_spark.settings.schema import Settings
 from krimp_spark.storage.dataframes import as_frame, frame_source, with_content_ids
-from krimp_spark.storage.sources import ROW_NUMBER
+from krimp_spark.storage.sources import ROW_NUMBER, Source
 from krimp_spark.tables.ids import ROW_ID, id_column_of
 from krimp_spark.tables.numbers import is_number
 from krimp_spark.tables.pandas import filled_frame, pandas_table
@@ -49,6 +49,14 @@ class Opened(NamedTuple):
         )
         marked = [name for name in may_be_marked if table.markers.get(name)]
         return filled_frame(frame, rows, dict.fromkeys([*changed, *marked]), IMPUTATION)
+
+
+def as_source(frame: Frame) -> Source:
+    """Open a DataFrame for a pass that needs no ids."""
+    if isinstance(frame, pd.DataFrame):
+        table = pandas_table(frame)
+        return Source(table.schema, table.read)
+    return frame_source(Spark(frame.sparkSession), frame)
 
 
 def settings_of(settings: Mapping[str, Any] | None, overrides: Mapping[str, Any]) -> Settings:

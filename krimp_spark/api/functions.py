@@ -2,24 +2,29 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from pyspark.sql import DataFrame, SparkSession
 
-from krimp_spark.api.common import Frame, opened, settings_of
+from krimp_spark.api.common import Frame, as_source, opened, settings_of
 from krimp_spark.errors import InputError
 from krimp_spark.evaluation.pipeline import Experiment, scores_table
 from krimp_spark.evaluation.sampling import draw_sample
 from krimp_spark.itemsets import pipeline as itemsets
 from krimp_spark.logs import pipeline as sessions
+from krimp_spark.logs.repair import pipeline as repairing
 from krimp_spark.logs.sessions.tables import sessions_table
+from krimp_spark.logs.traffic.table import TRAFFIC, traffic
+from krimp_spark.partitions.progress import log
 from krimp_spark.partitions.spark import Spark
+from krimp_spark.pooling.pipeline import refuse_repaired_log
 from krimp_spark.pooling.rubin import Pooled, rubins_rules
+from krimp_spark.report.repair import finding_notes
 from krimp_spark.storage.dataframes import as_frame
 from krimp_spark.tables.encoding import learn_encoding
-from krimp_spark.tables.roles import IMPUTATION
+from krimp_spark.tables.roles import IMPUTATION, is_sessions
 
 Given = Mapping[str, Any] | None
 
@@ -28,9 +33,31 @@ def sessionise(spark: SparkSession, *logs: str | PathLike[str] | DataFrame, sett
     """One row a session, from files, folders, globs, or tables of events. The sessions stay in Spark's cache."""
     own = settings_of(settings, {})
     engine = Spark(spark, own.spark.partitions)
-    result = sessions.sessionise(engine, [str(log) if isinstance(log, PathLike) else log for log in logs], own)
+    result = sessions.sessionise(engine, _sources(logs), own)
     output = sessions_table(result.schema)
     return as_frame(engine, result.batches.flat_map(output.rows), output.schema).persist()
+
+
+class Repaired(NamedTuple):
+    views: DataFrame
+    sessions: DataFrame
+    traffic: DataFrame
+
+
+def repair(spark: SparkSession, *logs: str | PathLike[str] | DataFrame, settings: Given = None) -> Repaired:
+    """The three tables of the command `repair`. What they are made of stays in Spark's cache."""
+    own = settings_of(settings, {})
+    engine, sources = Spark(spark, own.spark.partitions), _sources(logs)
+    result = repairing.repair(sessions.sessionise(engine, sources, own, own.repair.history_days), own)
+    for note in finding_notes(result.findings):
+        log.warning(note)
+    batches = result.batches.cache()
+    tables = {name: as_frame(engine, batches.flat_map(each.rows), each.schema) for name, each in result.outputs.items()}
+    return Repaired(traffic=as_frame(engine, traffic(result), TRAFFIC), **tables)
+
+
+def _sources(logs: Sequence[Any]) -> list[Any]:
+    return [str(source) if isinstance(source, PathLike) else source for source in logs]
 
 
 def closed_itemsets(table: DataFrame, min_support: int | str | None = None, settings: Given = None) -> DataFrame:
@@ -60,6 +87,9 @@ def pool(
     """Pool any estimate. `estimate` takes one imputation's rows, and gives a value and its squared standard error."""
     if IMPUTATION not in data.columns:
         raise InputError(f"Pooling needs a multiple imputation, with its column '{IMPUTATION}'. Ask for 5 imputations.")
+    if is_sessions(list(data.columns)):
+        names = [name for name in ("pages", "pages_unknown", "entry_page", "origin") if name in data.columns]
+        refuse_repaired_log(as_source(data[names]))
     if isinstance(data, pd.DataFrame):
         numbers = data[IMPUTATION].unique().tolist()
     else:

@@ -170,9 +170,14 @@ def _command(name: str, text: str, options: list[Decorator], needs_output: bool 
 
 
 run = _command(
-    "run", "Sessionise logs, then run impute, mcmc and evaluate on them.", [*_LOGS, *_IMPUTE, _imputations("mcmc", 5)]
+    "run",
+    "Sessionise and repair logs, then run impute, mcmc and evaluate on them.",
+    [*_LOGS, *_IMPUTE, _imputations("mcmc", 5)],
 )
 sessionise = _command("sessionise", "Turn access logs into one row a session.", _LOGS)
+repair = _command(
+    "repair", "Put back the views and sessions that the declared gaps took, and give daily figures.", _LOGS
+)
 mine = _command("mine", "Find a table's closed frequent itemsets.", [*_TABLE, _SUPPORT])
 compress = _command("compress", "Select the Krimp code table that compresses a table.", [*_TABLE, _SUPPORT, _REFINE])
 impute = _command(

@@ -39,6 +39,9 @@ def run_job(name: str, sources: Sequence[str], output: str | None, settings: Set
         ) from None
     except OSError as error:
         raise InputError(f"{error.filename or 'A file'} cannot be used: {error.strerror or error}.") from None
+    finally:
+        if engine.spark:
+            engine.spark.catalog.clearCache()
     for line in (*outcome.summary, *(f"Note: {note}" for note in outcome.notes)):
         click.echo(line)
     if output:

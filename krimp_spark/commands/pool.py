@@ -34,6 +34,7 @@ def estimate(engine: Engine, source: str, settings: Settings) -> tuple[pa.Table,
         manifest["counts"],
         manifest["metrics"],
     )
+    pipeline.refuse_repaired_log(data)
     if not (wanted.means or wanted.proportions or wanted.supports or wanted.regressions):
         categorical = metrics.get("columns", {}).get("Categories", [])
         wanted = default_estimands(data, wanted, list(counts["filled_by_column"]), categorical)

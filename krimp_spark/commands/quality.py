@@ -22,7 +22,9 @@ def check_quality(command: str, counts: Mapping[str, Any], metrics: Mapping[str,
 def _figures(command: str, counts: Mapping[str, Any], metrics: Mapping[str, Any]) -> Iterator[tuple[str, float]]:
     if command == "sessionise":
         yield "min_sessions", counts["sessions"]
-        yield "max_rejected_percent", 100 * counts["rejected"] / counts["lines"]
+        yield "max_rejected_percent", 100 * counts["rejected"] / max(counts["lines"], 1)
+        yield "max_outages", len(metrics["outages"])
+    if command == "repair":
         yield "max_outages", len(metrics["outages"])
     if command == "evaluate":
         for name, score in _SCORES.items():

@@ -41,8 +41,6 @@ def record(name: str, command: Callable[[Job], Outcome], job: Job, basis: str | 
     """Run a command, and write its manifest last. With a `basis`, a hash of its inputs, `recorded` can read it back."""
     with timing() as seconds:
         outcome = command(job)
-    if job.engine.spark:
-        job.engine.spark.catalog.clearCache()
     check_quality(name, outcome.counts, outcome.metrics, job.settings.quality)
     report = page(name, outcome.findings or outcome.summary, outcome.cautions, outcome.sections)
     (job.folder / REPORT).write(report.encode(errors="backslashreplace"))

@@ -4,14 +4,17 @@ import hashlib
 import json
 import os
 from collections.abc import Callable, Sequence
+from functools import cache
 
 from krimp_spark import __version__
 from krimp_spark.commands.evaluate import evaluate
 from krimp_spark.commands.impute import impute
 from krimp_spark.commands.mcmc import mcmc
 from krimp_spark.commands.recording import Job, record, recorded
+from krimp_spark.commands.repair import repair
 from krimp_spark.commands.sessionise import sessionise
 from krimp_spark.errors import InputError, TooLittleData
+from krimp_spark.logs import pipeline
 from krimp_spark.report.outcome import Outcome
 from krimp_spark.settings.schema import VISITOR_KEY
 from krimp_spark.storage.catalog import catalog_table
@@ -20,7 +23,7 @@ from krimp_spark.storage.results import whole_result
 
 
 def run(job: Job) -> Outcome:
-    """Each later stage reads the sessions as they were logged, so none takes another's guesses for facts.
+    """Each stage builds on the one before, but for `evaluate`, which must score on sessions as they were logged.
 
     A stage that an earlier run finished from the same inputs and settings is taken over.
     """
@@ -28,8 +31,7 @@ def run(job: Job) -> Outcome:
     smaller = wanted.model_copy(update={"rows": wanted.run_rows, "repeats": wanted.run_repeats})
     settings = job.settings.model_copy(update={"evaluate": smaller})
 
-    def stage(command: Callable[[Job], Outcome], sources: Sequence[str]) -> Outcome:
-        name = command.__name__
+    def stage(name: str, command: Callable[[Job], Outcome], sources: Sequence[str]) -> Outcome:
         for draft in job.earlier_drafts:
             if basis and _rests_on(draft / name, basis):
                 (draft / name).rename(folder / name)
@@ -37,28 +39,48 @@ def run(job: Job) -> Outcome:
                 return recorded(folder / name)
         return record(name, command, Job(job.engine, sources, folder / name, settings), basis)
 
-    whole = stage(sessionise, job.sources)
-    if not whole.counts["sessions"]:
-        (folder / "sessionise").delete()
-        raise InputError(f"{whole.summary[0]} With no page view there is nothing to fill. Check the [logs] settings.")
-    for command in (impute, mcmc, evaluate):
-        name = command.__name__
+    def later_stage(name: str, command: Callable[[Job], Outcome], sources: Sequence[str]) -> bool:
+        """Add a stage's outcome to the whole. Returns whether the data allowed the stage."""
         try:
-            outcome = stage(command, [(folder / "sessionise").uri])
+            _add(whole, name, stage(name, command, sources))
         except TooLittleData as error:
             (folder / name).delete()
             whole.cautions.append(f"The {name} stage is skipped. {error}")
-            continue
-        whole.summary += ["", *outcome.summary]
-        whole.findings += outcome.findings
-        whole.sections += outcome.sections
-        whole.cautions += [note for note in outcome.cautions if note not in whole.cautions]
-        # The names of impute's figures are the top level's; those of the later stages would clash with them.
-        whole.counts |= outcome.counts if command is impute else {name: outcome.counts}
-        whole.metrics |= outcome.metrics if command is impute else {name: outcome.metrics}
+        return (folder / name).exists()
+
+    # Both stages of logs share one parse, unless repair also reads the days before a window.
+    logs = cache(lambda: pipeline.sessionise(job.engine, job.sources, settings))
+    whole = stage("sessionise", lambda own: sessionise(own, logs()), job.sources)
+    is_repaired = later_stage("repair", lambda own: repair(own, None if settings.logs.since else logs()), job.sources)
+    logs.cache_clear()
+    table = "repair" if is_repaired else "sessionise"
+    if not whole.counts["sessions"] and not any(whole.counts.get("repair", {}).get("sessions_by_origin", {}).values()):
+        for name in ("sessionise", "repair"):
+            (folder / name).delete()
+        raise InputError(f"{whole.summary[0]} With no page view there is nothing to fill. Check the [logs] settings.")
+    if later_stage("impute", impute, [(folder / table).uri]):
+        table = "impute"
+    later_stage("mcmc", mcmc, [(folder / table).uri])
+    if whole.counts["sessions"]:
+        later_stage("evaluate", evaluate, [(folder / "sessionise").uri])
     whole.metrics["resumed"] = resumed
     whole.summary += [f"Took over from an earlier run: {', '.join(resumed)}."] if resumed else []
+    sessions = "impute/data" if table == "impute" else f"{table}/sessions"
+    whole.summary += [
+        "",
+        f"The sessions to use are in {sessions}{', and the daily figures in repair/traffic' * is_repaired}.",
+    ]
     return whole
+
+
+def _add(whole: Outcome, name: str, outcome: Outcome) -> None:
+    whole.summary += ["", *outcome.summary]
+    whole.findings += outcome.findings
+    whole.sections += outcome.sections
+    whole.cautions += [note for note in outcome.cautions if note not in whole.cautions]
+    # The names of impute's figures are the top level's; those of the other stages would clash with them.
+    whole.counts |= outcome.counts if name == "impute" else {name: outcome.counts}
+    whole.metrics |= outcome.metrics if name == "impute" else {name: outcome.metrics}
 
 
 def _basis(job: Job) -> str | None:

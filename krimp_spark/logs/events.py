@@ -65,7 +65,9 @@ def read_csv(engine: Engine, files: list[File], settings: LogSettings) -> Partit
     return read_text(engine, files, runs, whole_files=True)  # a cell may hold a line break
 
 
-def read_frame(engine: Engine, frame: Any, name: str, settings: LogSettings) -> tuple[Partitions[Run], window.Span]:
+def read_frame(
+    engine: Engine, frame: Any, name: str, settings: LogSettings, needed: window.Span
+) -> tuple[Partitions[Run], window.Span]:
     """Also return the span of the events, if some are left unread. They can be only where the site's hosts are set."""
     from krimp_spark.storage.dataframes import frame_within
 
@@ -73,9 +75,7 @@ def read_frame(engine: Engine, frame: Any, name: str, settings: LogSettings) -> 
         return ".".join(_paths_by_role(schema, name, settings)[v.TIME])
 
     is_site_known = settings.site_hosts and settings.main_host is not None
-    source, logged = frame_within(
-        engine, frame, time_column, window.needed(settings) if is_site_known else window.ALWAYS
-    )
+    source, logged = frame_within(engine, frame, time_column, needed if is_site_known else window.ALWAYS)
     paths = _paths_by_role(source.schema, name, settings)
     batches = source.read([*{path[0] for path in paths.values()}, ROW_NUMBER])
     return batches.map(lambda rows: _as_run((name, rows[ROW_NUMBER][0].as_py()), 0, paths, rows)), window.Span(*logged)

@@ -79,7 +79,7 @@ def parse_logs(logs: Logs, whole: LogProfile | None = None) -> ParsedLogs:
 
     def plan() -> tuple[set[str], bool]:
         spans = {uri: profiles.get(uri, LogProfile()).span for uri in logs.files}
-        uris = {uri for uri, span in spans.items() if span == window.NEVER or span.meets(window.needed(settings))}
+        uris = {uri for uri, span in spans.items() if span == window.NEVER or span.meets(logs.needed)}
         return uris, (whole or LogProfile.of_all(profiles.values())).is_mixed
 
     planned = plan()
@@ -101,7 +101,7 @@ def _parse(
     logs: Logs, uris: set[str], is_mixed: bool, directives: dict[SplitName, str]
 ) -> tuple[Partitions[ParsedBlock], LogSummary, window.Span]:
     """Parse until each split of a W3C file has started under the directive before it, and add those to `directives`."""
-    parse = partial(parse_runs, options=ParseOptions(logs.settings, is_mixed=is_mixed))
+    parse = partial(parse_runs, options=ParseOptions(logs.settings, "", is_mixed, logs.history_days, logs.sections))
     while True:
         (first, *others), skipped = logs.runs(uris, dict(directives))
         blocks = first.stream(parse).cache(*(runs.stream(parse) for runs in others))

@@ -13,18 +13,17 @@ from krimp_spark.logs import window
 from krimp_spark.logs.blocks import ParsedBlock
 from krimp_spark.logs.parsing import ParsedLogs, parse_logs
 from krimp_spark.logs.profiles import LogProfile
+from krimp_spark.logs.series import file_series
 from krimp_spark.logs.sessions import tables
 from krimp_spark.logs.sessions.building import SessionRules, with_sessions
 from krimp_spark.logs.sessions.channels import is_known_elsewhere
 from krimp_spark.logs.sessions.hosts import Site
-from krimp_spark.logs.sessions.outages import outages
-from krimp_spark.logs.sessions.pages import pages_of
-from krimp_spark.logs.sessions.rows import LAST_VIEW_KIND, ROBOTS_VIEW
 from krimp_spark.logs.sessions.streams import Batches, visitor_streams
 from krimp_spark.logs.sources import open_logs
 from krimp_spark.partitions.interface import Engine, Partitions
 from krimp_spark.partitions.progress import stage
-from krimp_spark.settings.schema import VISITOR_KEY, Gap, Settings
+from krimp_spark.settings.schema import VISITOR_KEY, Settings
+from krimp_spark.tables.columns import with_columns
 
 _TRAINING_VIEWS = 300_000  # of each kind, with agents and without, to learn robots from
 
@@ -45,10 +44,15 @@ class Sessionised(NamedTuple):
         return tables.sessions_schema(self.parsed.logs.settings.campaigns, bool(self.rules.visitor_key))
 
 
-def sessionise(engine: Engine, sources: Sequence[Any], settings: Settings) -> Sessionised:
+def sessionise(engine: Engine, sources: Sequence[Any], settings: Settings, history_days: int = 0) -> Sessionised:
     """Turn logs into sessions. The parsed lines stay cached, and the sessions are built whenever they are read."""
     with stage("parse", "Parsing the logs"):
-        parsed = parse_logs(open_logs(engine, sources, settings.logs))
+        sections = tuple(
+            path for gap in settings.gaps if not gap.whole_site for path in gap.named_as_pages(False).paths
+        )
+        parsed = parse_logs(
+            open_logs(engine, sources, settings.logs)._replace(history_days=history_days, sections=sections)
+        )
     whole = parsed.whole
     site = Site.of(settings.logs, whole, is_known_elsewhere)
     gaps = tuple(gap.named_as_pages(2 * whole.n_ignoring_case > whole.n_views) for gap in settings.gaps)
@@ -66,22 +70,18 @@ def sessionise(engine: Engine, sources: Sequence[Any], settings: Settings) -> Se
         return Sessionised(parsed, site, rules, streams, str(why))
 
 
-def undeclared_outages(result: Sessionised) -> list[Gap]:
-    site, settings = result.site, result.parsed.logs.settings
-
-    def views(block: ParsedBlock) -> pa.RecordBatch:
-        kinds = block.classified.rows["kind"].to_numpy()
-        rows = block.classified.rows.filter((kinds <= LAST_VIEW_KIND) & (kinds != ROBOTS_VIEW))
-        return pa.record_batch({"time": rows["time"], "page": pages_of(site.paths(rows), settings)})
-
-    with stage("outages", "Looking for outages"):
-        return outages(result.parsed.blocks.map(views), result.rules.gaps) if result.parsed.n_lines else []
-
-
 def _streams(parsed: ParsedLogs, site: Site, rules: SessionRules) -> Batches:
+    series = file_series({uri: own.span for uri, own in parsed.profiles.items() if own.n_views})
+
+    def rows(block: ParsedBlock) -> pa.RecordBatch:
+        own = block.classified.rows
+        if len(set(series.values())) > 1:
+            names = [series.get(run.split[0], "") for run in block.runs]
+            return with_columns(own, {"server": pa.DictionaryArray.from_arrays(own["run"], names)})
+        return own
+
     with stage("sessions", "Bringing each visitor's requests together"):
-        rows = parsed.blocks.map(lambda block: block.classified.rows)
-        streams = visitor_streams(rows, parsed.summary.counts, site, parsed.logs.settings)
+        streams = visitor_streams(parsed.blocks.map(rows), parsed.summary.counts, site, parsed.logs.settings)
     return streams.map(partial(with_sessions, rules=rules))
 
 

@@ -39,6 +39,12 @@ class Logs(NamedTuple):
     files: dict[str, File]  # by URI
     tables: dict[str, Any]  # DataFrames, by name
     unlisted: list[str]  # the paths that only the server of Spark Connect can list
+    history_days: int = 0  # how many days before the window are read too
+    sections: tuple[str, ...] = ()  # globs of the pages that were lost
+
+    @property
+    def needed(self) -> window.Span:
+        return window.needed(self.settings, self.history_days)
 
     def runs(
         self, uris: Collection[str], directives: Mapping[SplitName, str]
@@ -58,7 +64,7 @@ class Logs(NamedTuple):
             parts.append(hadoop.read_text(engine.spark, self.unlisted, parse, _LONGEST_KEPT))
         skipped = window.NEVER
         for name, frame in self.tables.items():
-            runs, span = events.read_frame(engine, frame, name, settings)
+            runs, span = events.read_frame(engine, frame, name, settings, self.needed)
             parts, skipped = [*parts, runs], skipped.hull(span)
         return parts, skipped
 

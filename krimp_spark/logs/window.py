@@ -35,10 +35,11 @@ def wanted(settings: LogSettings) -> Span:
     return Span(settings.seconds(since) if since else -np.inf, settings.seconds(until) if until else np.inf)
 
 
-def needed(settings: LogSettings) -> Span:
+def needed(settings: LogSettings, history_days: int = 0) -> Span:
     """Whether activity is cut depends on its whole length, but only up to the longest session and one pause.
 
     Whether a request is a view rests on those within one more pause, and so does a key that it takes from another.
     """
     pauses = 60 * settings.idle_minutes * (2 + settings.has_own_keys)
-    return wanted(settings).widened(3600 * settings.max_session_hours + pauses + 1)
+    start, end = wanted(settings).widened(3600 * settings.max_session_hours + pauses + 1)
+    return Span(start - 86_400 * history_days, end)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from krimp_spark.errors import InputError, check_row_count
 from krimp_spark.kernels.arrays import Floats
@@ -17,9 +18,13 @@ from krimp_spark.pooling.rubin import Pooled, rubins_rules
 from krimp_spark.settings.schema import PoolSettings
 from krimp_spark.storage.sources import Source
 from krimp_spark.tables.columns import require_columns
-from krimp_spark.tables.roles import IMPUTATION
+from krimp_spark.tables.roles import IMPUTATION, is_sessions
 
 MOST_GROUPS = 10_000
+REPAIRED_LOG = (
+    "These sessions come from a log with gaps. Their imputations do not show how uncertain the lost sessions are, so "
+    "pooled intervals would be too narrow. Use the figures and intervals in traffic/, which repair and run write."
+)
 NO_ESTIMATE = "too few rows have its columns in some imputation, or its terms are constant or collinear"
 _MOST_FIGURES = 5_000_000  # on the driver
 
@@ -52,6 +57,18 @@ def pool(
     if not any(each.pooled for each in estimates):
         raise InputError(f"There is no estimate of {estimates[0].estimand} ({estimates[0].term}): {NO_ESTIMATE}.")
     return estimates
+
+
+def refuse_repaired_log(data: Source) -> None:
+    """The imputations of a damaged log's sessions differ only in their cells, so their spread lacks most of the doubt."""
+
+    def is_damaged(batch: pa.RecordBatch) -> bool:
+        is_added = "origin" in names and pc.not_equal(batch["origin"], "logged").true_count
+        return bool(is_added or len(batch["pages_unknown"].flatten()))
+
+    names = [name for name in ("pages_unknown", "origin") if name in data.schema.names]
+    if is_sessions(data.schema.names) and data.read(names).map(is_damaged).reduce(max):
+        raise InputError(REPAIRED_LOG)
 
 
 def estimates_table(estimates: list[Estimate], schema: pa.Schema, by: Sequence[str]) -> pa.Table:

@@ -40,12 +40,12 @@ def losses(found: SessionCounts, declared: Sequence[Gap], outages: Sequence[Gap]
     rows = [
         [
             ", ".join(gap.paths) or "the whole site",
-            *(f"{end.astimezone(UTC):{_WHEN}}" for end in (gap.start, gap.end)),
+            *(f"{end.astimezone(UTC):{_WHEN}}" if end else "always" for end in (gap.start, gap.end)),
             how,
         ]
         for gaps, how in ((declared, "declared"), (outages, "found, and not filled"))
         for gap in gaps
     ]
     charts += [table("Gaps", ["Pages", "From (UTC)", "Until", "Status"], rows)] if rows else []
-    about = [] if rows else ["No gap was declared, and no section of the site was seen to fall silent."]
+    about = [] if rows else ["No gap was declared, and the log shows no sign of one."]
     return Section(title="What was missing, and when", paragraphs=about, charts=charts)

@@ -1,8 +1,7 @@
 """What `sessionise` reports."""
 
-import json
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from textwrap import shorten
 from typing import Any
 
@@ -10,29 +9,35 @@ from krimp_spark.logs import window
 from krimp_spark.logs.formats.keys import ROLES
 from krimp_spark.logs.parsing import ParsedLogs
 from krimp_spark.logs.pipeline import Sessionised
+from krimp_spark.logs.repair.checking import described
+from krimp_spark.logs.repair.finding import Findings
 from krimp_spark.logs.sessions.counts import SessionCounts
 from krimp_spark.logs.sessions.hosts import holds_address
 from krimp_spark.logs.sessions.reasons import Reason
 from krimp_spark.report import log_charts
 from krimp_spark.report.outcome import Outcome
-from krimp_spark.settings.schema import Gap, Settings
+from krimp_spark.report.repair import finding_metrics, finding_notes
+from krimp_spark.settings.schema import Settings
 
 _LEAST_VIEWS_TO_JUDGE = 50
 
 
-def sessionise_outcome(result: Sessionised, found: SessionCounts, outages: list[Gap], settings: Settings) -> Outcome:
+def sessionise_outcome(result: Sessionised, found: SessionCounts, losses: Findings, settings: Settings) -> Outcome:
     counts = _counts(result.parsed, found)
     metrics = {
         "site_hosts": [host for host in result.site.hosts if not holds_address(host)],
         "main_host": result.site.main_host,
         "fields": _fields(result.parsed),
-        "outages": [gap.model_dump(mode="json") for gap in outages],
+        **finding_metrics(losses),
     }
-    notes = [*_input_notes(result.parsed, settings), *_session_notes(counts, result), *_outage_notes(outages)]
+    notes = [*_input_notes(result.parsed, settings), *_session_notes(counts, result), *finding_notes(losses)]
     used = ", ".join(f"{field} from {' or '.join(names)}" for field, names in metrics["fields"].items())
     summary, routine = _summary(counts), [f"Read {used}."] if used else []
     findings = [f"{summary[1].removesuffix('.')}, from {counts['lines']:,} lines.", *summary[2:]]
-    sections = [log_charts.lines_by_status(counts), log_charts.losses(found, settings.gaps, outages)]
+    sections = [
+        log_charts.lines_by_status(counts),
+        log_charts.losses(found, settings.gaps, [each.gap for each in losses.losses]),
+    ]
     return Outcome(summary, counts, metrics, notes, routine, findings, sections)
 
 
@@ -107,8 +112,8 @@ def _input_notes(parsed: ParsedLogs, settings: Settings) -> Iterator[str]:
     if parsed.whole.is_mixed:
         yield "Only some lines have agents, so in all of them visitors are told apart without the agent."
     for gap in settings.gaps if window.wanted(settings.logs) == window.ALWAYS else ():
-        if gap.end.timestamp() <= parsed.whole.span.start or gap.start.timestamp() > parsed.whole.span.end:
-            yield f"The gap that starts at {gap.start.isoformat()} lies outside these logs."
+        if gap.seconds[1] <= parsed.whole.span.start or gap.seconds[0] > parsed.whole.span.end:
+            yield f"{described(gap)} lies outside these logs."
 
 
 def _session_notes(counts: dict[str, Any], result: Sessionised) -> Iterator[str]:
@@ -119,23 +124,3 @@ def _session_notes(counts: dict[str, Any], result: Sessionised) -> Iterator[str]
         yield f"{counts['without_agent']:,} sessions have no agent, so no device, browser or os.{robots}"
     if counts["sessions"] > counts["without_agent"] and not result.site.hosts:
         yield "No asset request has a referrer, so no referrer is known as internal. Set logs.site_hosts."
-
-
-def _outage_notes(outages: list[Gap]) -> Iterator[str]:
-    tables = (
-        f"\n[[gaps]]\nstart = {gap.start:%Y-%m-%dT%H:%M:%SZ}\nend = {gap.end:%Y-%m-%dT%H:%M:%SZ}\n"
-        f"paths = {_toml_texts(gap.paths)}\n"
-        for gap in outages
-    )
-    if outages:
-        yield (
-            "Parts of the site fell silent while the rest went on. Nothing was filled there. If they were served "
-            f"but not logged, put this in your settings:\n{''.join(tables)}"
-        )
-
-
-def _toml_texts(texts: Sequence[str]) -> str:
-    """Write a list in TOML, with escapes for the characters that a terminal would obey."""
-    return "".join(
-        each if each.isprintable() else f"\\U{ord(each):08x}" for each in json.dumps(texts, ensure_ascii=False)
-    )

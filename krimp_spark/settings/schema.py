@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from fractions import Fraction
 from ipaddress import ip_network
+from itertools import combinations
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import unquote
 from zoneinfo import ZoneInfo, available_timezones
@@ -38,12 +39,26 @@ def _as_time(value: object) -> datetime:
         raise ValueError("write a day or a time, such as 2024-05-01 or 2024-05-01T06:00+02:00") from None
 
 
+def _as_share(value: object) -> object:
+    if value not in (None, "auto") and (
+        isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value <= 1
+    ):
+        raise ValueError('give a share above 0 and up to 1, such as 0.33, or "auto" to have it estimated')
+    return value
+
+
 def _count_or_percent(value: object) -> str:
     text = str(value).strip()
     is_percent = re.fullmatch(r"\d*\.?\d+%", text) and 0 < Fraction(text[:-1]) <= 100
     if not is_percent and not re.fullmatch(r"0*[1-9]\d*", text):
         raise ValueError('give a number of rows, such as 50, or a share up to 100%, such as "0.5%"')
     return text
+
+
+def _as_page(glob: str) -> str:
+    if not re.match(r"[/*]|(localhost|[a-z0-9-]+\.[a-z0-9.-]+)/", glob):
+        raise ValueError('each path must start with "/", "*" or a host, as in "/shop/*" or "shop.example/*"')
+    return glob
 
 
 def _as_texts(values: object) -> list[str]:
@@ -106,24 +121,40 @@ class SettingsGroup(BaseModel):
 
 
 class Gap(SettingsGroup):
-    start: AwareDatetime
-    end: AwareDatetime
+    start: AwareDatetime | None = None
+    end: AwareDatetime | None = None
     paths: tuple[str, ...] = ()
+    lost: Annotated[float | Literal["auto"] | None, BeforeValidator(_as_share)] = None
+    unit: Literal["line", "visitor"] = "line"
 
     @field_validator("start", "end", mode="before")
     @classmethod
     def _is_a_time(cls, value: object) -> object:
-        if not isinstance(value, str | datetime):
+        if not isinstance(value, str | datetime | None):
             raise ValueError("write a time with its offset, such as 2024-05-01T10:00:00Z")
         return value
 
     @model_validator(mode="after")
     def _is_sound(self) -> Self:
-        if self.end <= self.start:
+        if bool(self.start) != bool(self.end):
+            raise ValueError("give both start and end, or neither for a log that is always sampled")
+        if not self.start and (self.lost == 1 or (self.paths and self.lost in (None, "auto"))):
+            raise ValueError("a gap without start and end needs lost, a share below 1")
+        if self.start and self.end and self.end <= self.start:
             raise ValueError("a gap must end after it starts")
-        if not all(re.match(r"[/*]|(localhost|[a-z0-9-]+\.[a-z0-9.-]+)/", path) for path in self.paths):
-            raise ValueError('each path must start with "/", "*" or a host, as in "/shop/*" or "shop.example/*"')
+        for path in self.paths:
+            _as_page(path)
         return self
+
+    @property
+    def seconds(self) -> tuple[float, float]:
+        """Its start and end since 1970 UTC."""
+        return (self.start.timestamp(), self.end.timestamp()) if self.start and self.end else (-math.inf, math.inf)
+
+    @property
+    def share(self) -> float:
+        """The share that was lost. One that is yet to be estimated is NaN."""
+        return self.lost if isinstance(self.lost, float) else 1.0 if self.start and not self.lost else math.nan
 
     @property
     def whole_site(self) -> bool:
@@ -212,6 +243,11 @@ class LogSettings(SettingsGroup):
         return time.replace(tzinfo=time.tzinfo or ZoneInfo(self.time_zone or "UTC")).timestamp()
 
 
+class RepairSettings(SettingsGroup):
+    funnels: tuple[Annotated[tuple[Annotated[str, AfterValidator(_as_page)], ...], Field(min_length=1)], ...] = ()
+    history_days: int = Field(default=7, ge=0, le=366)
+
+
 class TableSettings(SettingsGroup):
     id_column: str | None = None
     categorical: tuple[str, ...] = ()
@@ -259,6 +295,7 @@ class ImputeSettings(SettingsGroup):
 
 
 class McmcSettings(SettingsGroup):
+    fill_absent_keys: bool = False
     columns: Names = ()
     imputations: int = Field(default=5, ge=1, le=1000)
     transform: Literal["auto", "none"] = "auto"
@@ -356,6 +393,7 @@ class Settings(SettingsGroup):
     seed: int = Field(default=0, ge=0, lt=2**63)
     logs: LogSettings = LogSettings()
     gaps: tuple[Gap, ...] = ()
+    repair: RepairSettings = RepairSettings()
     table: TableSettings = TableSettings()
     krimp: KrimpSettings = KrimpSettings()
     impute: ImputeSettings = ImputeSettings()
@@ -371,6 +409,18 @@ class Settings(SettingsGroup):
         for path in (path for gap in self.gaps for path in gap.paths):
             if "#" in path or not set(re.findall(r"[?&]([^=&*]+)", path)) <= set(self.logs.keep_query):
                 raise ValueError(f'no page can match the gap\'s path "{path}". Name its parameters in logs.keep_query')
+        return self
+
+    @model_validator(mode="after")
+    def _gaps_are_clear(self) -> Self:
+        """Two shares for the same lines at the same time could be meant to add up, to multiply, or to be one."""
+        for one, other in combinations(self.gaps, 2):
+            overlap = one.seconds[0] < other.seconds[1] and other.seconds[0] < one.seconds[1]
+            are_alike = (one.paths, one.unit, bool(one.start)) == (other.paths, other.unit, bool(other.start))
+            if overlap and are_alike and 1 not in (one.share, other.share):
+                raise ValueError(
+                    "two gaps overlap, and each gives a share for the same paths. Give one for each stretch"
+                )
         return self
 
     def public(self) -> dict[str, Any]:

@@ -21,7 +21,7 @@ from krimp_spark.tables.number_types import Strictness, parse_numbers
 from krimp_spark.tables.table import Table
 from krimp_spark.tables.text_files import TRANSACTIONS, csv_format, open_text_table
 
-_TABLE_FOLDERS = {"sessionise": "sessions", "impute": "data", "run": "impute/data"}
+_TABLE_FOLDERS = {"sessionise": "sessions", "repair": "sessions", "impute": "data", "run": "impute/data"}
 
 
 def read_table(
@@ -51,7 +51,7 @@ def read_table(
             source, _ = open_text_table(engine, files, root, TRANSACTIONS, {})
         else:
             source = open_parquet(engine, _parquet_files(files), root)
-        is_sessions = (whole_result(given) or {}).get("command") == "sessionise"
+        is_sessions = (whole_result(given) or {}).get("command") in ("sessionise", "repair")
         return table_of(source, name, settings, trusted_id="session_id" if is_sessions else None)
 
 

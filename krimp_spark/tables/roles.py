@@ -14,7 +14,17 @@ from krimp_spark.tables.table import Table
 
 IMPUTED, IMPUTATION = "imputed", "imputation"  # the columns that filling adds
 # These columns of sessions are computed from the requested pages, so a gap distorts them.
-DERIVED_FROM_PAGES = "start", "end", "page_views", "entry_page", "exit_page", "dwell", "censored", "visitor_id"
+DERIVED_FROM_PAGES = (
+    "start",
+    "end",
+    "page_views",
+    "entry_page",
+    "exit_page",
+    "dwell",
+    "censored",
+    "visitor_id",
+    "origin",
+)
 
 
 class Remark(NamedTuple):

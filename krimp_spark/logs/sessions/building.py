@@ -18,6 +18,7 @@ from krimp_spark.logs.sessions.rows import LAST_VIEW_KIND, ROBOTS_VIEW
 from krimp_spark.settings.schema import Gap, LogSettings
 
 TIME = pa.timestamp("us", "UTC")
+ORIGINS, SESSION_ORIGINS = ("logged", "recovered", "imputed"), ("logged", "repaired", "imputed")
 TRAITS = "device", "browser", "os"
 _RATE_MINUTES = 5
 
@@ -98,6 +99,9 @@ def summarised(views: pa.RecordBatch, rules: SessionRules) -> pa.RecordBatch:
         "censored": censored(times[firsts], times[lasts], rules.gaps, rules.logged, rules.idle),
         **{name: views[name].take(firsts) for name in ("channel", "reason", "was_cut")},
     }
+    if "origin" in views.schema.names:
+        lowest, highest = (own.reduceat(codes_of(views["origin"]), firsts) for own in (np.minimum, np.maximum))
+        columns["origin"] = pa.array(SESSION_ORIGINS).take(np.where(lowest == highest, lowest, 1))
     if "campaign" in views.schema.names:
         columns |= _split(views["campaign"].take(firsts), CAMPAIGN_COLUMNS)
     if rules.visitor_key:

@@ -1,11 +1,12 @@
 """Counts of sessions, for the summary and the report."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 
 import numpy as np
 import pyarrow as pa
 
+from krimp_spark.kernels.dictionaries import counted
 from krimp_spark.logs.sessions.reasons import Reason
 from krimp_spark.logs.sessions.tables import SessionBatch
 
@@ -19,6 +20,8 @@ class SessionCounts:
     by_hour: dict[str, Counter[int]] = field(default_factory=lambda: {kind: Counter() for kind in _KINDS})
     by_reason: Counter[Reason] = field(default_factory=Counter)
     views_by_reason: Counter[Reason] = field(default_factory=Counter)
+    sessions_by_origin: Counter[str] = field(default_factory=Counter)
+    views_by_origin: Counter[str] = field(default_factory=Counter)
 
     @classmethod
     def of(cls, batch: SessionBatch) -> "SessionCounts":
@@ -31,8 +34,13 @@ class SessionCounts:
         ):
             distinct, sizes = np.unique(hours[(reasons == Reason.NONE) & np.array(applies)], return_counts=True)
             counts.by_hour[kind].update(dict(zip(distinct.tolist(), sizes.tolist(), strict=True)))
+        if "origin" in sessions.schema.names:
+            counts.sessions_by_origin = counted(sessions["origin"].filter(reasons == Reason.NONE).dictionary_encode())
+            counts.views_by_origin = counted(
+                batch.views["origin"].filter(batch.views["reason"].to_numpy() == Reason.NONE)
+            )
         return counts
 
     def merge(self, other: "SessionCounts") -> "SessionCounts":
         by_hour = {kind: own + other.by_hour[kind] for kind, own in self.by_hour.items()}
-        return SessionCounts(by_hour, self.by_reason + other.by_reason, self.views_by_reason + other.views_by_reason)
+        return SessionCounts(by_hour, *(getattr(self, own.name) + getattr(other, own.name) for own in fields(self)[1:]))

@@ -11,12 +11,12 @@ from krimp_spark.settings.schema import Gap
 
 
 def unknown_pages(starts: Ints, ends: Ints, gaps: Sequence[Gap]) -> pa.Array:
-    """For each session, the globs of the partial gaps that it overlaps."""
-    partial = [gap for gap in gaps if not gap.whole_site]
+    """For each session, the globs of the lost sections that it overlaps."""
+    partial = [gap for gap in gaps if not gap.whole_site and gap.share == 1]
     paths = sorted({path for gap in partial for path in gap.paths})
     is_unknown = np.zeros((len(starts), len(paths)), bool)
     for gap in partial:
-        overlaps = (starts < gap.end.timestamp()) & (ends >= gap.start.timestamp())
+        overlaps = (starts < gap.seconds[1]) & (ends >= gap.seconds[0])
         is_unknown[np.ix_(overlaps, np.isin(paths, gap.paths))] = True
     globs = pa.array(paths, pa.string()).take(np.nonzero(is_unknown)[1])
     return pa.ListArray.from_arrays(starts_of(is_unknown.sum(axis=1)), globs)
@@ -25,5 +25,5 @@ def unknown_pages(starts: Ints, ends: Ints, gaps: Sequence[Gap]) -> pa.Array:
 def censored(starts: Ints, ends: Ints, gaps: Sequence[Gap], logged: Span, idle: int) -> Flags:
     """Which sessions come within the idle time of a stretch when nothing was logged, so may be cut short."""
     silences = [(-np.inf, logged.start), (logged.end, np.inf)]
-    silences += [(gap.start.timestamp(), gap.end.timestamp()) for gap in gaps if gap.whole_site]
+    silences += [gap.seconds for gap in gaps if gap.whole_site and gap.share == 1]
     return np.logical_or.reduce([(starts - idle < until) & (ends + idle > since) for since, until in silences])

@@ -13,6 +13,7 @@ from krimp_spark.kernels.hashing import combined, list_hashes
 from krimp_spark.kernels.randomness import derive, text_hashes
 from krimp_spark.logs.sessions.building import bounds, seconds_of
 
+_DETAILS = "path", "traits", "referrer", "channel", "campaign"
 _HEX = np.array(list(b"0123456789abcdef"), np.uint8)
 
 
@@ -33,15 +34,17 @@ def session_hashes(views: pa.RecordBatch) -> Words:
 def ranked(views: pa.RecordBatch, ranks_by_visitor: bool) -> tuple[pa.RecordBatch, pa.Array]:
     """Put sessions in the order of their column `hash`, and return their views and their ids.
 
-    Each session's views must be adjacent, and no other batch may share a hash. Sessions that are left out rank last.
+    Each session's views must be adjacent, and no other batch may share a hash. Those that are left out or repaired rank last.
     """
     (firsts, lasts), details = bounds(views["is_first"]), seconds_of(views).view(np.uint64)
-    for cells in views.columns:
-        if pa.types.is_dictionary(cells.type):
-            details = combined(details, per_line(cells, text_hashes(cells.dictionary), 0))
+    for cells in (views[name] for name in _DETAILS if name in views.schema.names):
+        details = combined(details, per_line(cells, text_hashes(cells.dictionary), 0))
+    is_added = np.maximum.reduceat(codes_of(views["origin"]), firsts) if "origin" in views.schema.names else 0 * firsts
     hashes, lengths = views["hash"].to_numpy()[firsts], lasts - firsts + 1
     last_resort = views["visitor"].to_numpy()[firsts] * ranks_by_visitor
-    order = np.lexsort((last_resort, list_hashes(details, lengths), views["reason"].to_numpy()[firsts], hashes))
+    order = np.lexsort(
+        (last_resort, list_hashes(details, lengths), is_added, views["reason"].to_numpy()[firsts], hashes)
+    )
     return views.take(runs(firsts[order], lengths[order])), _ids(hashes[order])
 
 

@@ -3,7 +3,8 @@
 | Column | Meaning |
 |---|---|
 | `visitor`, `time`, `kind` | A hash; milliseconds since 1970; one of the kinds below |
-| `path` | As it is published; null in a trace |
+| `path` | As it is published; null in a trace, unless that lies in a lost section |
+| `server` | The server that logged it, or its series of files |
 | `source` | The path that the referrer names, if that is a page of this site |
 | `traits`, `referrer`, `channel` | As they are published; `traits` holds device, browser and system |
 | `line`, `before`, `after` | Hashes that show duplicates |

@@ -56,7 +56,7 @@ def named_rows(site: Site, has_ids: bool, rows: pa.RecordBatch) -> pa.RecordBatc
     columns = {
         "visitor": rows["relayed_visitor" if site.is_relayed and "relayed_visitor" in names else "visitor"],
         **{name: rows[name] for name in ("time", "kind", "count", "line", "before", "after", "traits")},
-        **{name: rows[name] for name in ("own_key", "campaign") if name in names},
+        **{name: rows[name] for name in ("own_key", "campaign", "server") if name in names},
         "path": site.paths(rows),
         "source": sources,
         "referrer": referrers,

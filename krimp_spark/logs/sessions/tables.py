@@ -35,7 +35,7 @@ VIEWS = pa.schema(
     {"session_id": pa.string(), "position": pa.int32(), "time": TIME}
     | {"page": pa.string(), "path": pa.string(), "dwell": pa.float64()}
 )
-_CARRIED = "visitor time page path traits referrer channel campaign origin in_session is_first was_cut".split()  # noqa: SIM905
+_CARRIED = "visitor time page path traits referrer channel campaign origin server in_session is_first was_cut".split()  # noqa: SIM905
 
 
 class SessionBatch(NamedTuple):

@@ -1,5 +1,6 @@
 """Sorting every line into kept, filtered or rejected, and making rows of those that the sessions need."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
@@ -10,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from krimp_spark.errors import InputError
+from krimp_spark.kernels import globs
 from krimp_spark.kernels.arrays import Flags, Ints, Words
 from krimp_spark.kernels.dictionaries import compacted, only, per_line, relabelled, with_labels
 from krimp_spark.kernels.hashing import combined
@@ -54,6 +56,8 @@ class ParseOptions(NamedTuple):
     settings: LogSettings
     directive: str = ""  # the W3C #Fields in force
     is_mixed: bool = False  # then agents are no part of a visitor's key, and what tells robots is kept
+    history_days: int = 0
+    sections: tuple[str, ...] = ()  # a trace keeps its path if that matches one of these, since it may be lost too
 
 
 class RunPlace(NamedTuple):
@@ -123,7 +127,9 @@ def classify_lines(batch: pa.Array, options: ParseOptions, runs: Sequence[RunPla
     settings, (tables, explanations, _) = options.settings, grammar(options.settings, options.directive)
     requests, runs = parse(batch, tables), runs or [RunPlace(slice(0, len(batch)))]
     lines, is_read = _Lines.of(requests, options), requests.outcome == READ
-    kinds = _kinds(lines, is_read & window.needed(settings).holds(lines.time // 1000), options.is_mixed)
+    kinds = _kinds(
+        lines, is_read & window.needed(settings, options.history_days).holds(lines.time // 1000), options.is_mixed
+    )
     kept, own_keys = (kinds >= 0) & (kinds <= rows.LAST_VIEW_KIND), visitors.own_keys(requests, settings.visitor)
     table = _rows(lines, kinds, own_keys, runs, options)
 
@@ -193,7 +199,9 @@ def _rows(
         keys["own_key"] = own_keys
 
     traces, likeness = np.flatnonzero(kinds > rows.LAST_VIEW_KIND), (lines.time * 8 + kinds).view(np.uint64)
-    for texts in (lines.source, lines.referrer, lines.host):
+    sections = [re.sub("^[^/*]+", "", glob) for glob in options.sections]  # the paths lack their hosts as yet
+    paths = only(lines.path, is_view | per_line(lines.path, globs.matches(lines.path.dictionary, sections), False))
+    for texts in (paths, lines.source, lines.referrer, lines.host):
         likeness = combined(likeness, texts.indices.fill_null(-1).to_numpy().astype(np.uint64))
     for own in keys.values():
         likeness = combined(likeness, own)
@@ -206,7 +214,7 @@ def _rows(
     if requests.has_role[v.REQUEST_ID]:
         hashes["request_id"] = duplicates.request_ids(requests.text(v.REQUEST_ID, is_view))[views]
     texts = {name: getattr(lines, name) for name in ("source", "referrer", "host", "traits")}
-    texts |= {"path": only(lines.path, is_view)}
+    texts |= {"path": paths}
     texts |= {"server": relabelled(requests.text(v.SERVER, is_view), lambda name: name.decode(errors="replace"))}
     texts |= {"campaign": channels.campaigns(queries)} if settings.campaigns else {}
     return pa.record_batch(
@@ -214,6 +222,7 @@ def _rows(
             **{name: own[chosen].view(np.int64) for name, own in keys.items()},
             "time": lines.time[chosen],
             "kind": kinds[chosen],
+            "run": np.searchsorted([run.lines.stop for run in runs], chosen, "right").astype(np.int32),
             "count": np.append(np.ones(len(views)), n_alike).astype(np.int32),
             "tagged_channel": channels.tagged_channels(queries)[chosen],
             **{name: np.append(own, no_hashes).view(np.int64) for name, own in hashes.items()},

@@ -1,0 +1,37 @@
+"""`repair`: logs and their gaps in; views, sessions and daily figures out, with what was lost put back."""
+
+from operator import attrgetter
+
+import pyarrow as pa
+
+from krimp_spark.commands.recording import Job
+from krimp_spark.errors import check_row_count
+from krimp_spark.logs.pipeline import Sessionised, sessionise
+from krimp_spark.logs.repair import pipeline
+from krimp_spark.logs.sessions.counts import SessionCounts
+from krimp_spark.logs.sessions.reasons import Reason
+from krimp_spark.logs.traffic.table import TRAFFIC, headlines, merged_headlines, traffic
+from krimp_spark.partitions.progress import stage
+from krimp_spark.report.outcome import Outcome
+from krimp_spark.report.repair import repair_outcome
+from krimp_spark.storage.writing import Output, Tally, write_tables
+
+
+def repair(job: Job, logs: Sessionised | None = None) -> Outcome:
+    """`logs` spares parsing them again, where `run` has done that."""
+    result = pipeline.repair(
+        logs or sessionise(job.engine, job.sources, job.settings, job.settings.repair.history_days), job.settings
+    )
+    with stage("write", "Writing the views, the sessions and the traffic"):
+        n_logged = result.blocks.map(attrgetter("n_logged")).reduce(int.__add__, 0)
+        tally = Tally(SessionCounts.of, SessionCounts.merge, SessionCounts())
+        tables = write_tables(job.engine, result.batches, result.outputs, job.folder, tally)
+        figures, tally = (
+            {"traffic": Output(TRAFFIC, lambda rows: [rows])},
+            Tally(headlines, merged_headlines, TRAFFIC.empty_table()),
+        )
+        daily: pa.Table = write_tables(job.engine, traffic(result), figures, job.folder, tally).total
+    check_row_count(n_logged, result.n_logged, "logged views are in the repaired streams")
+    check_row_count(tables.n_rows["views"], tables.total.views_by_reason[Reason.NONE], "views were written")
+    check_row_count(tables.n_rows["sessions"], tables.total.by_reason[Reason.NONE], "sessions were written")
+    return repair_outcome(result, tables.total, daily)

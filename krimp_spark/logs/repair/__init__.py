@@ -1,0 +1,1 @@
+"""Repairing the traffic itself: finding losses, and putting back the views and sessions that they took."""

@@ -1,0 +1,81 @@
+"""Recovering views from evidence: a request whose referrer is a page of this site proves that the page was seen.
+
+Caches hide some views even in a whole log, and those must not be added. Amputation shows which share of the
+unexplained referrers stand for a view that the log would have had, and that share of them is recovered.
+"""
+
+import numpy as np
+
+from krimp_spark.kernels.arrays import Flags, Floats, Ints
+from krimp_spark.kernels.decorators import kernel
+from krimp_spark.logs.repair.losses import Loss
+from krimp_spark.logs.repair.records import RECOVERED, Records, Texts, in_order, joined, where
+from krimp_spark.logs.sessions.rows import ASSET, VIEW
+
+EXPLAINED, _NO_VIEW = -2, -1
+_USUAL_DWELL = 20  # seconds between a recovered view and the click that proves it
+_SLACK = 2  # seconds; a server that logs when it has answered may log a page after its first assets
+
+
+def witnesses(records: Records, texts: Texts, loss: Loss, idle: int) -> tuple[Ints, Records]:
+    """Return the first requests that name a page which is not logged but may be lost, and the views that they prove."""
+    places = np.flatnonzero(is_first_unexplained(records, len(texts.page_hashes), idle))
+    views, earlier = records.take(places), records.take(np.maximum(places - 1, 0))
+    pauses = np.where((earlier["stream"] == views["stream"]) & (places > 0), views["time"] - earlier["time"], idle)
+    views["time"] -= np.where(views["kind"] == ASSET, 0, np.minimum(pauses // 2, _USUAL_DWELL))
+    views["path"], views["page"] = views["source"], texts.page_hashes[views["source"]]
+    views["sections"], views["origin"] = texts.sections[views["source"]], RECOVERED
+    views["kind"], views["source"], views["arrival"] = VIEW, -1, 0
+    may_be_lost = loss.stretches.hold(views["time"]) & (loss.chances_to_survive(views) < 1)
+    return places[may_be_lost], where(views, may_be_lost)
+
+
+def with_recovered(
+    records: Records, texts: Texts, shares: list[tuple[Loss, Floats]], idle: int, random: np.random.Generator
+) -> Records:
+    """Return the views among the records, with the recovered ones.
+
+    `shares` has, for each loss, the share to recover of the views that a click proves, and that an asset does.
+    """
+    views = np.flatnonzero(records["kind"] == VIEW)
+    parts, ranks = [records.take(views)], [2 * views + 1]
+    for loss, own in shares:
+        places, proven = witnesses(records, texts, loss, idle)
+        is_kept = random.random(len(places)) < own[(records["kind"][places] == ASSET).astype(int)]
+        parts, ranks = [*parts, where(proven, is_kept)], [*ranks, 2 * places[is_kept]]
+    return in_order(joined(parts), np.concatenate(ranks)) if any(map(len, parts[1:])) else parts[0]
+
+
+def is_first_unexplained(records: Records, n_paths: int, idle: int) -> Flags:
+    return explanations(records, n_paths, idle, counts_witnesses=True) == _NO_VIEW
+
+
+def explanations(records: Records, n_paths: int, idle: int, counts_witnesses: bool = False) -> Ints:
+    """Return, for each record that names a page, the place of the visitor's latest view of it, or -1 if there is none.
+
+    It is EXPLAINED for one that names none, and with `counts_witnesses` if an earlier record has named that page too.
+    """
+    if not (records["source"] >= 0).any():
+        return np.full(len(records), EXPLAINED)
+    clock = records["time"] + (np.cumsum(np.diff(records["stream"], prepend=0) != 0) << 36)
+    viewed = np.where(records["kind"] == VIEW, records["path"], -1)
+    return _explanations(clock, viewed, np.array(records["source"]), n_paths, idle, counts_witnesses)
+
+
+@kernel
+def _explanations(clock: Ints, viewed: Ints, named: Ints, n_paths: int, idle: int, counts_witnesses: bool) -> Ints:
+    """A page that is named again and again stays open, so each naming renews the time within which it explains."""
+    found, noted = np.full(len(clock), EXPLAINED), 0
+    latest, last_seen = np.full(n_paths + 1, _NO_VIEW), np.full(n_paths + 1, -(2**62))
+    for row in range(len(clock)):
+        while noted < len(clock) and clock[noted] <= clock[row] + _SLACK:
+            latest[viewed[noted]], last_seen[viewed[noted]] = noted, clock[noted]
+            noted += 1
+        if (page := named[row]) >= 0:
+            if clock[row] - last_seen[page] <= idle:
+                found[row], last_seen[page] = latest[page], max(last_seen[page], clock[row])
+            else:
+                found[row] = _NO_VIEW
+                if counts_witnesses:
+                    latest[page], last_seen[page] = EXPLAINED, clock[row]
+    return found

@@ -1,0 +1,1 @@
+"""The figures by day, as logged and as repaired, with their intervals."""

@@ -1,0 +1,89 @@
+"""The table `traffic/`: the blocks' figures added up, each with its interval and its status."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from krimp_spark.kernels import globs
+from krimp_spark.kernels.arrays import Flags, Floats, Ints
+from krimp_spark.kernels.dictionaries import in_order, plain_columns
+from krimp_spark.logs.repair.losses import WHOLE_SITE, Stretches, sections_of
+from krimp_spark.logs.repair.pipeline import Repair
+from krimp_spark.logs.sessions.streams import shuffled
+from krimp_spark.logs.traffic.figures import Counting, Metric
+from krimp_spark.logs.traffic.intervals import half_widths, looked_up
+from krimp_spark.partitions.interface import Partitions
+
+TRAFFIC = pa.schema(
+    {"date": pa.date32(), "metric": pa.string(), "key": pa.string()}
+    | dict.fromkeys(["logged", "estimate", "lower", "upper"], pa.int64())
+    | {"status": pa.string()}
+)
+STATUSES = "complete", "repaired", "suspect"
+_ONLY_GROW = Metric.VIEWS, Metric.PAGE_VIEWS, Metric.VISITORS
+
+
+class _Doubt(NamedTuple):
+    """What one loss means for the figures."""
+
+    days: Ints
+    paths: Sequence[str]  # the pages whose views it may have taken
+    widths: Floats
+
+
+def traffic(result: Repair) -> Partitions[pa.RecordBatch]:
+    counting, model, doubts = result.counting, result.model, []
+    sections = sections_of([each.gap for each in result.checked.gaps])
+    for (loss, _, _), tests in zip(model.losses, model.backtests, strict=True) if model else ():
+        paths = [
+            glob
+            for cause in loss.causes
+            for glob in (["*"] if cause.section == WHOLE_SITE else sections[cause.section])
+        ]
+        widths = half_widths(loss, tests, bool(model and model.n_iterations))
+        doubts.append(_Doubt(_days(loss.stretches, counting, result.timeline.starts), paths, widths))
+    suspected = Stretches.of([finding.gap.seconds for finding in result.findings.losses])
+    parts = shuffled(result.blocks.map(lambda block: block.figures), "hash", result.n_logged // 4)
+    return parts.map(partial(_finished, doubts, _days(suspected, counting, result.timeline.starts)))
+
+
+def headlines(rows: pa.RecordBatch) -> pa.Table:
+    """Return the figures that have no key. They are few enough for the driver."""
+    return pa.table(rows.filter(rows["key"].is_null()))
+
+
+def merged_headlines(one: pa.Table, other: pa.Table) -> pa.Table:
+    return pa.concat_tables([one, other])
+
+
+def _days(stretches: Stretches, counting: Counting, slots: Ints) -> Ints:
+    return np.unique(
+        counting.dates(np.concatenate([slots[stretches.hold(slots)], stretches.starts, stretches.ends - 1]))
+    )
+
+
+def _finished(doubts: list[_Doubt], suspect_days: Ints, parts: pa.RecordBatch) -> pa.RecordBatch:
+    parts = in_order(parts, ["hash"])
+    firsts = np.unique(parts["hash"], return_index=True)[1]
+    logged, estimates, changes = (
+        np.add.reduceat(parts[name].to_numpy(), firsts) for name in ("logged", "estimates", "changes")
+    )
+    days, metrics, keys = (
+        parts["date"].to_numpy()[firsts],
+        parts["metric"].to_numpy()[firsts],
+        plain_columns(parts.select(["key"]).take(firsts))[0],
+    )
+    widths, is_on_a_damaged_day = np.zeros(len(firsts)), np.any([np.isin(days, doubt.days) for doubt in doubts], axis=0)
+    for doubt in doubts:
+        # A session that starts just before midnight may be changed by the next day's loss.
+        applies: Flags = np.isin(days, doubt.days) | ((changes > 0) & ~is_on_a_damaged_day)
+        applies &= (metrics != Metric.PAGE_VIEWS) | (changes > 0) | globs.matches(keys.fill_null(""), doubt.paths)
+        widths[applies] = np.maximum(widths[applies], looked_up(doubt.widths, metrics[applies], changes[applies]))
+    lower = np.maximum(np.rint(estimates - widths), np.minimum(logged, estimates) * np.isin(metrics, _ONLY_GROW))
+    counts = (own.astype(np.int64) for own in (logged, estimates, lower, np.rint(estimates + widths)))
+    names = pa.array([metric.name.lower() for metric in Metric]).take(metrics)
+    statuses = pa.array(STATUSES).take(np.where(np.isin(days, suspect_days), 2, widths > 0))
+    return pa.record_batch([pa.array(days, pa.date32()), names, keys, *counts, statuses], TRAFFIC)
