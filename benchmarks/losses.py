@@ -164,7 +164,7 @@ if __name__ == "__main__":
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         nasa = Log([options.data / NASA], Path(folder))
-        hurence = Log(sorted((options.data / HURENCE).iterdir())[1:], Path(folder))
+        hurence = Log(sorted((options.data / HURENCE).iterdir())[:2], Path(folder))
         if "ten" in options.parts:
             report(
                 nasa,

@@ -27,13 +27,11 @@ from krimp_spark.settings.schema import ImputeSettings, Settings
 from krimp_spark.tables.columns import refuse_columns
 from krimp_spark.tables.encoding import Encoding, learn_encoding, stored_encoding
 from krimp_spark.tables.mixed import mixed_encoding
-from krimp_spark.tables.page_names import PAGE_NAMING, renamed
+from krimp_spark.tables.page_names import PAGE_NAMING, todays_names
 from krimp_spark.tables.roles import IMPUTATION, IMPUTED, is_sessions
 from krimp_spark.tables.table import KEY, Table
-from krimp_spark.tables.value_counts import count_values
 
 PROBABILITY = "imputed_probability"
-_MATCHED_PAGES = 50_000
 
 
 class FilledBatch(NamedTuple):
@@ -105,9 +103,8 @@ def _with_todays_pages(model: TableModel, table: Table) -> TableModel:
     vocabulary, pages = model.items.vocabulary, Column("pages", True)
     if model.page_naming == PAGE_NAMING or pages not in vocabulary.columns or not is_sessions(table.columns):
         return model
-    present, values = count_values(table, {"pages": _MATCHED_PAGES})["pages"].counts, vocabulary.values
-    is_page = vocabulary.item_columns == vocabulary.columns.index(pages)
-    names = pa.array(renamed(values.filter(is_page).to_pylist(), list(present)), values.type)
+    values, is_page = vocabulary.values, vocabulary.item_columns == vocabulary.columns.index(pages)
+    names = pa.array(todays_names(values.filter(is_page).to_pylist(), table), values.type)
     vocabulary = replace(vocabulary, values=pc.replace_with_mask(values, is_page, names))
     return model._replace(items=model.items._replace(vocabulary=vocabulary))
 

@@ -71,7 +71,7 @@ def normals(keys: Words, width: int) -> Floats:
     drawn = np.empty((len(keys), width))
     for row, key in enumerate(keys):
         for column in range(width):
-            drawn[row, column] = _normal(mix(key, column))
+            drawn[row, column] = normal(mix(key, column))
     return drawn
 
 
@@ -89,7 +89,7 @@ _HEIGHTS = np.exp(-(_WIDTHS**2) / 2)
 
 
 @step
-def _normal(bits: np.uint64) -> float:
+def normal(bits: np.uint64) -> float:
     """A point in a random layer, if it lies under the bell. Nearly all lie under the next layer, and so surely do."""
     while True:
         layer = np.int64(bits) & (_LAYERS - 1)

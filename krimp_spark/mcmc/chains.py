@@ -1,4 +1,4 @@
-"""Running chains until they agree: on the driver from all rows statistics_of, or on shards whose draws are averaged."""
+"""Running chains until they agree: on the driver from all rows condensed, or on shards whose draws are averaged."""
 
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor

@@ -7,11 +7,11 @@ import pyarrow as pa
 from numpy.polynomial.hermite_e import hermegauss
 from scipy.special import ndtri
 
-from krimp_spark.kernels.arrays import Floats, Ints
+from krimp_spark.kernels.arrays import Floats, Ints, Words
 from krimp_spark.kernels.randomness import derive, normals, row_keys, uniforms
 from krimp_spark.mcmc.donors import Donors
 from krimp_spark.mcmc.model import NormalModel, predictions
-from krimp_spark.mcmc.normal import Patterns, completed, hole_spreads
+from krimp_spark.mcmc.normal import Parameters, Patterns, completed, hole_spreads
 from krimp_spark.mcmc.scales import Scale
 
 _CELLS = 500_000  # a map of 100 keys makes a row wide, whatever it holds
@@ -36,16 +36,14 @@ class Filling:
 
     def draw(self, imputation: int) -> Floats:
         """The I-step, under parameter draw number `imputation`, from 0."""
-        model, keys, width = self.model, derive(self.keys, imputation), self.values.shape[1]
-        parameters = model.posterior.draws[imputation]
-        scores = completed(parameters, self.patterns, self.design, self.values, normals(derive(keys, width), width))
+        model, keys = self.model, derive(self.keys, imputation)
+        scores = self._scores(model.posterior.draws[imputation], derive(keys, self.values.shape[1]))
         weights = np.random.default_rng([self.seed, imputation])  # a Bayesian bootstrap keeps the donors' draws proper
-        drawn = np.zeros(scores.shape, order="F")
+        drawn = np.zeros(self.values.shape, order="F")
         for column, (scale, rows) in enumerate(zip(model.layout.scales, self.rows_lacking, strict=True)):
             if donors := model.donors.get(column):
-                predicted = predictions(model.posterior.mean, self.design[rows], scores[rows], [column])[:, 0]
-                levels = uniforms(keys[rows], column)
-                drawn[rows, column] = donors.pick(predicted, levels, weights.exponential(size=len(donors.values)))
+                levels, own_weights = uniforms(keys[rows], column), weights.exponential(size=len(donors.values))
+                drawn[rows, column] = donors.pick(self._predictions(scores, column), levels, own_weights)
                 scores[rows, column] = scale.to_model(drawn[rows, column])
             else:
                 drawn[rows, column] = scale.to_values(scores[rows, column])
@@ -70,20 +68,35 @@ class Filling:
     def _summary(
         self, of_smooth: Callable[[Scale, Floats, Floats], Floats], of_donors: Callable[[Donors, Floats], Floats]
     ) -> Floats:
-        parameters, summary = self.model.posterior.mean, np.zeros(self.values.shape, order="F")
-        all_centres = completed(parameters, self.patterns, self.design, self.values)
-        all_spreads, noise = hole_spreads(parameters, self.patterns), parameters.precision.diagonal() ** -0.5
-        for column, (scale, rows) in enumerate(zip(self.model.layout.scales, self.rows_lacking, strict=True)):
-            centres, spreads = all_centres[rows, column], all_spreads[self.patterns.of_row[rows], column]
-            if donors := self.model.donors.get(column):
+        model, summary = self.model, np.zeros(self.values.shape, order="F")
+        noise = model.posterior.mean.precision.diagonal() ** -0.5
+        for column, (rows, (centres, spreads)) in enumerate(zip(self.rows_lacking, self._summaries(), strict=True)):
+            if donors := model.donors.get(column):
                 predicted, cases = _possible_predictions(centres, spreads, noise[column])
                 summary[rows, column] = of_donors(donors, predicted)[cases]
             else:
-                summary[rows, column] = of_smooth(scale, centres, spreads)
+                summary[rows, column] = of_smooth(model.layout.scales[column], centres, spreads)
         return summary
 
+    def _summaries(self) -> Iterator[tuple[Floats, Floats]]:
+        """Yield, for each field, its holes' means and standard deviations on the model's scale."""
+        parameters = self.model.posterior.mean
+        centres = completed(parameters, self.patterns, self.design, self.values)
+        spreads = hole_spreads(parameters, self.patterns)
+        for column, rows in enumerate(self.rows_lacking):
+            yield centres[rows, column], spreads[self.patterns.of_row[rows], column]
 
-def _possible_predictions(centres: Floats, spreads: Floats, noise: float) -> tuple[Floats, Ints]:
+    def _scores(self, parameters: Parameters, keys: Words) -> Floats:
+        """Draw the holes on the model's scale."""
+        return completed(parameters, self.patterns, self.design, self.values, normals(keys, self.values.shape[1]))
+
+    def _predictions(self, scores: Floats, column: int) -> Floats:
+        """Predict a field's holes from all other cells of their completed rows."""
+        rows = self.rows_lacking[column]
+        return predictions(self.model.posterior.mean, self.design[rows], scores[rows], [column])[:, 0]
+
+
+def _possible_predictions(centres: Floats, spreads: Floats, noise: float) -> tuple[Floats, Ints, Words]:
     """Where a hole's prediction may lie, as the row's other holes are unknown too. Like holes share a case."""
     prediction_spreads, grid = np.sqrt(np.maximum(spreads**2 - noise**2, 0)), noise / 50
     distinct, cases = np.unique(np.rint(centres / grid) + 1j * np.rint(prediction_spreads / grid), return_inverse=True)

@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 
 from krimp_spark.errors import InputError
 from krimp_spark.kernels.arrays import Floats
-from krimp_spark.kernels.randomness import row_keys
+from krimp_spark.kernels.randomness import derive, row_keys
 from krimp_spark.mcmc.chains import ChainRunner, Posterior, Probes, converged
 from krimp_spark.mcmc.donors import Donors
 from krimp_spark.mcmc.layout import Layout
@@ -22,12 +22,14 @@ from krimp_spark.partitions.shards import sharded
 from krimp_spark.partitions.threads import in_memory
 from krimp_spark.settings.schema import Settings
 from krimp_spark.tables.numbers import read_numbers
+from krimp_spark.tables.page_names import PAGE_NAMING
 from krimp_spark.tables.profile import Profile
 
 SAMPLE_ROWS = 20_000  # for choosing columns, transforms and donors
 LEAST_KEPT_DRAWS = 20  # so that a saved model can give more imputations than were first asked for
-SHARED_ROWS, SHARED_CELLS = 100_000, 5_000_000  # the driver's budget, once the rows are statistics_of
+SHARED_ROWS, SHARED_CELLS = 100_000, 5_000_000  # the driver's budget, once the rows are condensed
 _SHARD_ROWS, _MOST_SHARD_ROWS, _LEAST_SHARDS = 50_000, 200_000, 4
+_FACTOR_ROWS = 400_000
 _EVIDENCE_PER_TERM = 25  # in a shard; with less, the average of the shards' posteriors is biased
 
 
@@ -37,6 +39,7 @@ class NormalModel(NamedTuple):
     donors: dict[int, Donors]  # by field
     rank: int  # of the low-rank part; 0 if there is none
     n_shards: int  # 0 for shared chains
+    page_naming: int = PAGE_NAMING
 
 
 @threadpool_limits.wrap(limits=1)  # the matrices are small, and threads would only wait for each other
@@ -49,6 +52,8 @@ def fit(batches: Partitions[pa.RecordBatch], profile: Profile, settings: Setting
     until_converged = partial(converged, fields=layout.fields, n_kept=n_kept, max_steps=settings.mcmc.max_steps)
 
     source = in_memory([profile.sample]) if profile.is_whole else batches
+    if roles.structure.rank and profile.n_rows > _FACTOR_ROWS:
+        source, profile = _thinned(source, profile, seed)
     with stage("condense", "Condensing the rows"):
         data = None if settings.mcmc.chains == "per-shard" else _statistics(source, runner, profile)
     if data is None and settings.mcmc.chains == "shared":
@@ -91,6 +96,15 @@ def _statistics(
 
     parts = batches.map(lambda batch: within_budget(SufficientStatistics.of(np.hstack(layout.encode(batch)))))
     return parts.reduce(merge)
+
+
+def _thinned(
+    batches: Partitions[pa.RecordBatch], profile: Profile, seed: int
+) -> tuple[Partitions[pa.RecordBatch], Profile]:
+    """Factors cost time for every row in every step. A posterior from fewer rows is wider, so pooling stays valid."""
+    limit = _FACTOR_ROWS / profile.n_rows * 2.0**64
+    fewer = batches.map(lambda batch: batch.filter(derive(row_keys(batch, seed), 0) < limit))
+    return fewer, profile._replace(n_rows=_FACTOR_ROWS)
 
 
 def _count_shards(profile: Profile, roles: Roles) -> int:

@@ -33,7 +33,7 @@ def save_model(model: NormalModel, folder: Location) -> None:
     write_part(folder / _DONORS, pa.Table.from_pylist(donors, schema))
     convergence = {"rhat": posterior.rhat, "effective_draws": posterior.effective_draws, "steps": posterior.steps}
     about = {"levels": layout.levels, "rank": model.rank, "shards": model.n_shards, "convergence": convergence}
-    write_about(folder / _ABOUT, about)
+    write_about(folder / _ABOUT, about | {"page_naming": model.page_naming})
 
 
 def load_model(place: Location) -> NormalModel:
@@ -52,6 +52,5 @@ def load_model(place: Location) -> NormalModel:
         }
         if list(donors) != [place for place, scale in enumerate(layout.scales) if scale.from_donors]:
             raise ValueError("its files do not belong together")
-        return NormalModel(
-            layout, Posterior(mean, draws, **about["convergence"], traces={}), donors, about["rank"], about["shards"]
-        )
+        posterior = Posterior(mean, draws, **about["convergence"], traces={})
+        return NormalModel(layout, posterior, donors, about["rank"], about["shards"], about.get("page_naming", 1))

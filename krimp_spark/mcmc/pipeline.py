@@ -11,6 +11,7 @@ from krimp_spark.errors import InputError, check_row_count
 from krimp_spark.kernels.arrays import Flags, Floats
 from krimp_spark.mcmc.filling import Filling, in_pieces
 from krimp_spark.mcmc.model import SAMPLE_ROWS, NormalModel, fit
+from krimp_spark.mcmc.present_keys import PresentKeysFilling
 from krimp_spark.mcmc.roles import Remarks, candidate_columns, check_numbers
 from krimp_spark.partitions.interface import Partitions
 from krimp_spark.partitions.progress import stage
@@ -24,12 +25,13 @@ from krimp_spark.tables.numbers import (
     hole_names,
     is_number,
     is_number_map,
-    read_numbers,
+    read_holes,
     with_fractions,
 )
 from krimp_spark.tables.profile import Profile
-from krimp_spark.tables.roles import IMPUTATION, IMPUTED
-from krimp_spark.tables.rules import Condition, may_apply
+from krimp_spark.tables.roles import IMPUTATION, IMPUTED, is_sessions
+from krimp_spark.tables.page_names import PAGE_NAMING, todays_names
+from krimp_spark.tables.rules import may_apply
 from krimp_spark.tables.table import KEY, Table
 
 _NAMES = pa.list_(pa.string())
@@ -90,6 +92,7 @@ def mcmc(table: Table, settings: Settings, model: NormalModel | None = None) -> 
         (IMPUTED, IMPUTATION), (each.name for each in table.schema if (each.name, each.type) != (IMPUTED, _NAMES))
     )
     if model:
+        model = _with_todays_pages(model, table)
         _check_suits(model, table, settings)
     names, remarks = (model.layout.columns, {}) if model else candidate_columns(table, settings)
     with stage("profile", "Profiling the numbers"):
@@ -115,6 +118,17 @@ def imputed_earlier(table: Table) -> list[str]:
     return sorted(names & set(table.columns))
 
 
+def _with_todays_pages(model: NormalModel, table: Table) -> NormalModel:
+    """A model of release 0.1.0 knows some pages by other names than sessions have now."""
+    fields = model.layout.fields
+    known = [key for column, key in fields if column == "dwell" and key is not None]
+    if model.page_naming == PAGE_NAMING or not known or not is_sessions(table.columns):
+        return model
+    names = dict(zip(known, todays_names(known, table), strict=True))
+    fields = [Field(column, names[key] if column == "dwell" and key else key) for column, key in fields]
+    return model._replace(layout=model.layout._replace(fields=fields))
+
+
 def _check_suits(model: NormalModel, table: Table, settings: Settings) -> None:
     n_draws = len(model.posterior.draws)
     require_model_columns(model.layout.columns, table.columns, settings.table.ignore)
@@ -130,27 +144,34 @@ def _count_holes(table: Table, model: NormalModel, profile: Profile, settings: S
     fields, rules = model.layout.fields, settings.table.applies_when
     if rules or any(field.key is not None for field in fields):
         batches = table.batches(model.layout.columns + [name for condition in rules.values() for name in condition])
-        holes = batches.map(lambda batch: _applicable(np.isnan(read_numbers(batch, fields)), batch, fields, rules))
+        holes = batches.map(partial(_holes, fields, settings))
         counts = holes.map(partial(np.sum, axis=0)).reduce(np.add).tolist()
     else:
         counts = [profile.n_rows - profile.extents[field.column].n_observed for field in fields]
     return {field: count for field, count in zip(fields, counts, strict=True) if count}
 
 
-def _applicable(nulls: Flags, batch: pa.RecordBatch, fields: list[Field], rules: dict[str, Condition]) -> Flags:
-    """Return the nulls that are holes, and not cells to which their column does not apply."""
-    holes = nulls.copy()
+def _holes(fields: list[Field], settings: Settings, batch: pa.RecordBatch) -> Flags:
+    """Return the nulls that are to be filled: not the cells to which their column does not apply."""
+    holes, rules = read_holes(batch, fields, settings.mcmc.fill_absent_keys), settings.table.applies_when
     for name, place, _ in by_column(fields):
         if name in rules:
             holes[:, place] &= may_apply(batch, rules[name], if_unknown=False)[:, None]
     return holes
 
 
+def filling_of(model: NormalModel, rows: pa.RecordBatch, settings: Settings) -> tuple[Flags, Filling]:
+    """Return which cells of some rows are to be filled, and what the model says of them."""
+    holes = _holes(model.layout.fields, settings, rows)
+    if settings.mcmc.fill_absent_keys or all(field.key is None for field in model.layout.fields):
+        return holes, Filling(model, rows, settings.seed)
+    return holes, PresentKeysFilling(model, rows, settings.seed, holes)
+
+
 def _pieces(model: NormalModel, settings: Settings, batch: pa.RecordBatch) -> Iterator[Piece]:
     fields = model.layout.fields
     for rows in in_pieces(batch, len(fields)):
-        filling = Filling(model, rows, settings.seed)
-        holes = _applicable(filling.holes, rows, fields, settings.table.applies_when)
+        holes, filling = filling_of(model, rows, settings)
         names = hole_names(fields, holes, rows[IMPUTED] if IMPUTED in rows.schema.names else None)
         kept = rows.select([name for name in rows.schema.names if name not in (IMPUTED, KEY)])
         yield Piece(kept.append_column(IMPUTED, names), holes, filling)

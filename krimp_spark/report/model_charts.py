@@ -9,7 +9,9 @@ import pyarrow as pa
 from krimp_spark.codetable.table import CodeTable
 from krimp_spark.itemsets.vocabulary import Vocabulary
 from krimp_spark.kernels.arrays import Floats
-from krimp_spark.mcmc.filling import Filling, in_pieces
+from krimp_spark.mcmc.filling import in_pieces
+from krimp_spark.mcmc.pipeline import filling_of
+from krimp_spark.settings.schema import Settings, TableSettings
 from krimp_spark.mcmc.model import NormalModel
 from krimp_spark.report.content import Chart, Section, bars, before_and_after, lines, table
 from krimp_spark.tables.bins import Bins
@@ -75,18 +77,19 @@ def item_distributions(vocabulary: Vocabulary, bins: Mapping[str, Bins], before:
     return Section(title="Values before and after", paragraphs=[_COMPARISON] if charts else [], charts=charts)
 
 
-def number_distributions(model: NormalModel, sample: pa.RecordBatch, seed: int) -> Section:
+def number_distributions(model: NormalModel, sample: pa.RecordBatch, settings: Settings) -> Section:
     """Chart the best observed among the fields with holes, as given and in the first imputation."""
     fields, charts = model.layout.fields, []
     sample = next(in_pieces(sample, len(fields)))
-    given, drawn = read_numbers(sample, fields), Filling(model, sample, seed).draw(0)
-    n_holes = np.isnan(given).sum(axis=0)
-    for at in [at for at in np.argsort(n_holes, kind="stable") if 0 < n_holes[at] < len(given)][:_MOST_COLUMNS]:
-        is_hole = np.isnan(given[:, at])
-        tops = np.unique(np.quantile(given[~is_hole, at], np.arange(1, _MOST_BARS + 1) / _MOST_BARS, method="lower"))
+    holes, filling = filling_of(model, sample, settings.model_copy(update={"table": TableSettings()}))
+    given, drawn = read_numbers(sample, fields), filling.draw(0)
+    n_seen = np.sum(~np.isnan(given), axis=0) * holes.any(axis=0)
+    for at in np.argsort(-n_seen, kind="stable")[: min(np.count_nonzero(n_seen), _MOST_COLUMNS)]:
+        seen = given[~np.isnan(given[:, at]), at]
+        tops = np.unique(np.quantile(seen, np.arange(1, _MOST_BARS + 1) / _MOST_BARS, method="lower"))
         counts = (
             np.bincount(np.searchsorted(tops[:-1], values), minlength=len(tops)).tolist()
-            for values in (given[~is_hole, at], np.where(is_hole, drawn[:, at], given[:, at]))
+            for values in (seen, np.append(seen, drawn[holes[:, at], at]))
         )
         charts.append(before_and_after(str(fields[at]), _ranges(tops), *counts))
     about = f"From {len(sample):,} rows, in one imputation. {_COMPARISON}"

@@ -34,7 +34,7 @@ def mcmc_outcome(result: MultipleImputation, imputed_once: list[str], is_fitted_
         content.Section(
             title="What MCMC filled", paragraphs=about, charts=[content.counts("Numbers filled", filled, 8)]
         ),
-        model_charts.number_distributions(model, result.profile.sample, result.settings.seed),
+        model_charts.number_distributions(model, result.profile.sample, result.settings),
         model_charts.traces(model),
     ]
     summary, routine = [*about, filled_line(filled, n_rows, n_copies)], remark_lines(result.remarks, routine=True)

@@ -63,6 +63,20 @@ def read_numbers(batch: pa.RecordBatch, fields: Sequence[Field]) -> Floats:
     return numbers.T
 
 
+def read_holes(batch: pa.RecordBatch, fields: Sequence[Field], with_absent_keys: bool) -> Flags:
+    """[row, field]: whether the cell is null. A key that a map lacks is no null, unless `with_absent_keys`."""
+    holes = np.zeros((len(fields), len(batch)), bool)
+    for column, place, keys in by_column(fields):
+        if keys is None:
+            holes[place] = np.isnan(as_floats(batch[column]))
+        else:
+            rows, their_keys, values = entries(batch[column])
+            places = pc.index_in(their_keys, keys).fill_null(-1).to_numpy()
+            holes[place] = with_absent_keys
+            holes[place][places[places >= 0], rows[places >= 0]] = np.isnan(as_floats(values))[places >= 0]
+    return holes.T
+
+
 def with_numbers(batch: pa.RecordBatch, fields: Sequence[Field], numbers: Floats, holes: Flags) -> pa.RecordBatch:
     return plain_columns(filler(batch, fields, holes)(numbers))
 

@@ -11,6 +11,10 @@ from itertools import pairwise
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from krimp_spark.tables.table import Table
+from krimp_spark.tables.value_counts import count_values
+
+_MATCHED_PAGES = 50_000
 PAGE_NAMING = 2  # stored with each model. Release 0.1.0, which stored none, kept escapes and collapsed dates.
 
 _ESCAPE = re.compile(rb'%([0-9A-Fa-f]{2})|\\x([0-9A-Fa-f]{2})|\\(["\\])')
@@ -66,6 +70,11 @@ def with_ids_collapsed(paths: pa.Array, keeps_dates: bool = True) -> pa.Array:
     for _ in range(2):
         paths = pc.replace_substring_regex(paths, rf"/\d+{_SEGMENT_END}", r"/{id}\1\2")
     return pc.replace_substring(paths, _KEPT, "/")
+
+
+def todays_names(known: Sequence[str], sessions: Table) -> list[str]:
+    """Return the names that a table of sessions has for the pages that a model of 0.1.0 knew."""
+    return renamed(known, list(count_values(sessions, {"pages": _MATCHED_PAGES})["pages"].counts))
 
 
 def renamed(known: Sequence[str], present: Sequence[str]) -> list[str]:

@@ -66,11 +66,14 @@ def for_slots(
     with_donor = np.flatnonzero(chosen.ravel() >= 0)
     own = chosen.ravel()[with_donor]
     lengths = np.diff(donors.starts)[own].astype(np.int64)
-    owners, places = np.repeat(with_donor, lengths), donors.places[runs(donors.starts[own], lengths)]
+    owners, entries = np.repeat(with_donor, lengths), runs(donors.starts[own], lengths)
+    places, repeats = donors.places[entries], donors.repeats[entries]
     own, slot = np.repeat(own, lengths), owners // width
     # Between two views, a donor is stretched to fit the pause.
     stretch = np.where(slots.kinds[slot] == BETWEEN, slots.pauses(views)[slot] / np.maximum(donors.pauses[own], 1), 1)
     offsets = np.rint((sample["time"][places] - donors.times[own]) * stretch).astype(np.int64)
+    # Where the donor saw a page again, this visitor sees their own page again.
+    places = np.where(repeats > 0, len(sample) + slots.anchors[slot] + repeats - 1, places)
     return Candidates(slots, width, owners, places, views["time"][slots.anchors][slot] + offsets)
 
 
@@ -101,9 +104,8 @@ def for_vanished(
     (anchors, starts), own_firsts = parents, first_views(views, rules)
     firsts, lasts = bounds(np.append(first_views(sample, rules), own_firsts))
     own = loss.chances_to_vanish(views, np.flatnonzero(own_firsts)) * loss.stretches.hold(views["time"][own_firsts])
-    own *= own < 1
-    own *= _OWN_SHARE / (1 - _OWN_SHARE) * (donors.vanished_weights.sum() or 1) / max(own.sum(), 1e-9)
-    weights, times = np.append(donors.vanished_weights, own), np.append(sample["time"], views["time"])
+    weights = _mixed(donors.vanished_weights, own * (own < 1), lasts - firsts, loss)
+    times = np.append(sample["time"], views["time"])
     if not weights.any():
         anchors = anchors[:0]
     by_length = np.argsort(lasts - firsts, kind="stable")
@@ -115,6 +117,15 @@ def for_vanished(
     return Candidates(
         slots, width, owners, places, starts[owners // width] + times[places] - times[firsts[drawn]][owners]
     )
+
+
+def _mixed(of_sample: Floats, of_survivors: Floats, n_steps: Ints, loss: Loss) -> Floats:
+    """Give the survivors a share of each length's weight. It is smaller the likelier they are to have lost a step."""
+    kept = np.prod([1 - cause.lost for cause in loss.causes if not cause.takes_visitors])
+    theirs, own = np.split(n_steps, [len(of_sample)])
+    wanted, offered = (np.bincount(*each, n_steps.max(initial=0) + 1) for each in ((theirs, of_sample), (own, of_survivors)))
+    shares = _OWN_SHARE * kept ** np.arange(len(wanted)) * (offered > 0)
+    return np.append(of_sample * (1 - shares)[theirs], of_survivors * (shares * wanted / np.maximum(offered, 1e-9))[own])
 
 
 def systematic(weights: Floats | Flags, count: float, random: np.random.Generator) -> Ints:

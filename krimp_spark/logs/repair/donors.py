@@ -37,6 +37,7 @@ class Donors(NamedTuple):
     places: Ints
     times: Ints  # [donor]: that of its slot's anchor
     pauses: Ints  # [donor]: between its slot's two views
+    repeats: Ints  # like `places`: 1 for a view of the anchor's own page, 2 for one of the next view's, or else 0
     levels: list[Level]
     n_rounds: float  # how often a view of the sample was amputed, on average
     recovered_shares: Floats  # see `with_recovered`
@@ -53,6 +54,7 @@ class _Amputation(NamedTuple):
     places: Ints
     times: Ints
     pauses: Ints
+    repeats: Ints
     witnesses: Floats  # [click or asset, true or all]
     sessions: Floats  # [size, vanishing or surviving]
     vanished: Floats  # [returning or all]
@@ -77,10 +79,10 @@ def learn_donors(
         own = takes_part[sessions[session_of]]
         amputation = _amputed(where(sample, own), texts, _as_amputed(loss, views, random), rules, random)
         rounds.append(amputation._replace(places=session_of[own & is_view][amputation.places]))
-    keys, lengths, places, times, pauses = (
-        np.concatenate(part, axis=-1) for part in list(zip(*rounds, strict=True))[:5]
+    keys, lengths, places, times, pauses, repeats = (
+        np.concatenate(part, axis=-1) for part in list(zip(*rounds, strict=True))[:6]
     )
-    witnesses, counts, vanished = (np.sum(part, axis=0) for part in list(zip(*rounds, strict=True))[5:])
+    witnesses, counts, vanished = (np.sum(part, axis=0) for part in list(zip(*rounds, strict=True))[6:])
     starts = starts_of(lengths)
     by_content = np.lexsort((np.append(views["page"][places], np.uint64(0))[starts[:-1]], lengths))
     return Donors(
@@ -88,6 +90,7 @@ def learn_donors(
         places.astype(np.int32),
         times,
         pauses.astype(np.int32),
+        repeats.astype(np.int8),
         [_level(own, by_content) for own in keys],
         n_rounds * float(weights.mean()),
         (witnesses[:, 0] + 1) / (witnesses[:, 1] + 1),
@@ -142,12 +145,15 @@ def _amputed(whole: Records, texts: Texts, loss: Loss, rules: SessionRules, rand
     distances = edge_distances(views, slots, loss.stretches, rules.idle)
     is_near = np.abs(distances) <= REACH * rules.idle
     near = slots.take(np.flatnonzero(is_near))
+    anchors, is_between = slots.anchors[owners], slots.kinds[owners] == BETWEEN
+    is_repeat = [truth["page"][lost] == views["page"][own] for own in (anchors, anchors + is_between)]
     return _Amputation(
         np.array(list(contexts(views, near, distances[is_near], rules.idle))),
         np.bincount(owners, minlength=len(is_near))[is_near],
         lost[is_near[owners]],
         views["time"][near.anchors],
         near.pauses(views),
+        np.select(is_repeat, [1, 2])[is_near[owners]],
         witnesses,
         *_vanishing(truth, is_first, is_visible, loss, rules),
     )

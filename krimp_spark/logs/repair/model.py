@@ -10,7 +10,7 @@ from krimp_spark.logs.repair import recovery
 from krimp_spark.logs.repair.backtests import Backtest, apart_from, backtests
 from krimp_spark.logs.repair.checking import CheckedGap
 from krimp_spark.logs.repair.donors import learn_donors
-from krimp_spark.logs.repair.iteration import TRUSTED_WITNESSES, iterated
+from krimp_spark.logs.repair.iteration import TRUSTED_WITNESSES, anchored, iterated
 from krimp_spark.logs.repair.losses import Loss, Stretches
 from krimp_spark.logs.repair.records import LOGGED, Records, Texts, first_views, where
 from krimp_spark.logs.repair.splicing import Arrivals, LossModel
@@ -34,13 +34,12 @@ class RepairModel(NamedTuple):
 def fit(
     records: Records,
     texts: Texts,
-    losses: Sequence[Loss],
-    arrivals: Sequence[Arrivals | None],
+    known: Sequence[tuple[Loss, Arrivals | None]],
     counting: Counting,
     random: np.random.Generator,
 ) -> RepairModel:
-    """`records` are the sampled visitors' streams, intact or not."""
-    rules = counting.rules
+    """`records` are the sampled visitors' streams, intact or not. `known` has each loss, and a total one's forecast."""
+    rules, (losses, arrivals) = counting.rules, zip(*known, strict=True)
     damaged = Stretches.of([span for loss in losses for span in zip(*loss.stretches, strict=True)])
     whole, n_iterations, effective = where(records, apart_from(records, damaged, rules)), 0, list(losses)
     partial = [loss for loss in losses if all(cause.lost < 1 for cause in loss.causes)]
@@ -52,12 +51,15 @@ def fit(
         whole, lesser, n_iterations = iterated(
             where(records, apart_from(records, others, rules)), texts, base, rules, random
         )
-        whole["origin"], effective = LOGGED, [lesser if loss is base else loss for loss in losses]
+        effective = [lesser if loss is base else loss for loss in losses]
     sample, models, tests = where(whole, whole["kind"] == VIEW), [], []
+    whole["origin"] = LOGGED  # backtests take a repaired sample for the truth
     for loss, learned, own_arrivals in zip(losses, effective, arrivals, strict=True):
         _check_enough(sample, loss, counting)
         donors = learn_donors(whole, texts, learned, rules, _SLOTS // (1 + len(losses) // 4), random)
-        donors = donors._replace(recovered_shares=TRUSTED_WITNESSES) if n_iterations else donors
+        if n_iterations:
+            donors = donors if learned is loss else anchored(donors, sample, learned, rules)
+            donors = donors._replace(recovered_shares=TRUSTED_WITNESSES)
         models.append(LossModel(loss, donors, own_arrivals))
         tests.append(backtests(whole, texts, learned, counting, 1 + len(losses) // 4, random))
     return RepairModel(texts, sample, models, tests, n_iterations)

@@ -91,11 +91,10 @@ def repair(logs: Sessionised, settings: Settings) -> Repair:
     applied, model = [each.gap for each in checked.gaps], None
     losses = losses_of(applied, [each.doubt for each in checked.gaps], _covered(logs, gaps))
     if losses:
+        known = [_with_arrivals(loss, applied, timeline, logs) for loss in losses]
+        records, texts = sampled(sections_of(applied))
         with stage("learn", "Learning what the gaps took"):
-            losses, arrivals = zip(*(_with_arrivals(loss, applied, timeline, logs) for loss in losses), strict=True)  # type: ignore[assignment]
-            model = fit(
-                *sampled(sections_of(applied)), losses, arrivals, counting, np.random.default_rng(settings.seed)
-            )
+            model = fit(records, texts, known, counting, np.random.default_rng(settings.seed))
     n_views = max(timeline.counts(Series.VIEWS).sum(), 1)
     with stage("splice", "Repairing the sessions"):
         shipped = model and model._replace(backtests=[])

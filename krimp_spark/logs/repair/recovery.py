@@ -65,17 +65,20 @@ def explanations(records: Records, n_paths: int, idle: int, counts_witnesses: bo
 @kernel
 def _explanations(clock: Ints, viewed: Ints, named: Ints, n_paths: int, idle: int, counts_witnesses: bool) -> Ints:
     """A page that is named again and again stays open, so each naming renews the time within which it explains."""
-    found, noted = np.full(len(clock), EXPLAINED), 0
-    latest, last_seen = np.full(n_paths + 1, _NO_VIEW), np.full(n_paths + 1, -(2**62))
-    for row in range(len(clock)):
+    found = np.full(len(clock), EXPLAINED, np.int64)
+    latest, last_seen = np.full(n_paths + 1, _NO_VIEW, np.int64), np.full(n_paths + 1, -(1 << 62), np.int64)
+    noted = 0
+    for row, page in enumerate(named):
         while noted < len(clock) and clock[noted] <= clock[row] + _SLACK:
             latest[viewed[noted]], last_seen[viewed[noted]] = noted, clock[noted]
             noted += 1
-        if (page := named[row]) >= 0:
-            if clock[row] - last_seen[page] <= idle:
-                found[row], last_seen[page] = latest[page], max(last_seen[page], clock[row])
-            else:
-                found[row] = _NO_VIEW
-                if counts_witnesses:
-                    latest[page], last_seen[page] = EXPLAINED, clock[row]
+        if page < 0:
+            continue
+        if clock[row] - last_seen[page] <= idle:
+            found[row] = latest[page]
+            last_seen[page] = max(last_seen[page], clock[row])
+        else:
+            found[row] = _NO_VIEW
+            if counts_witnesses:
+                latest[page], last_seen[page] = EXPLAINED, clock[row]
     return found

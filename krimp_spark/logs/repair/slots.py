@@ -60,7 +60,7 @@ def contexts(views: Records, slots: Slots, distances: Ints, idle: int) -> Iterat
     """Yield each slot's context as a hash, from the most exact context to the loosest.
 
     It consists of the pages on either side, the pause between them, the number of views that survive in the session,
-    how the visitor arrived at the next view, and the distance from the loss.
+    how the visitor arrived at the next view, whether a page is repeated, and the distance from the loss.
     """
     anchors, is_between, pages = slots.anchors, slots.kinds == BETWEEN, views["page"]
     is_first = np.append(True, (np.diff(views["stream"]) != 0) | (np.diff(views["time"]) > idle))[: len(views)]
@@ -82,7 +82,7 @@ def contexts(views: Records, slots: Slots, distances: Ints, idle: int) -> Iterat
             key = combined(key, part.astype(np.uint64))
         return key
 
-    always = hashed(edge, is_click, arrival)
+    always = hashed(edge, is_click, arrival, page == other)
     yield hashed(always, page, other, pause, size // 2)
     yield hashed(always, page, other, np.where(pause > 8, pause, pause // 3), size * ~is_between)
     yield hashed(always, np.where(is_between & (page & np.uint64(1) == 0), next_page + np.uint64(1), page), pause, size)

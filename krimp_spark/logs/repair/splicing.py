@@ -54,6 +54,8 @@ def repaired(
 ) -> Records:
     """Return the views of whole streams, given damaged ones that are a `share` of all. `sample` has views only."""
     views = with_recovered(records, texts, [(m.loss, m.donors.recovered_shares) for m in models], rules.idle, random)
+    if not sample["arrival"].any():  # no donor has a referrer, so no context that rests on one would be found
+        views["source"], views["arrival"] = -1, 0
     parts, ranks = [views], [3 * np.arange(len(views)) + 1]
     material = joined([sample, views])
     for model in models:

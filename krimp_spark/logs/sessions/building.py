@@ -12,7 +12,7 @@ from krimp_spark.kernels.dictionaries import codes_of
 from krimp_spark.logs import window
 from krimp_spark.logs.sessions.agents import SEPARATOR
 from krimp_spark.logs.sessions.channels import CAMPAIGN_COLUMNS
-from krimp_spark.logs.sessions.gaps import censored, unknown_pages
+from krimp_spark.logs.sessions.gaps import censored, lines_served, unknown_pages
 from krimp_spark.logs.sessions.reasons import Reason
 from krimp_spark.logs.sessions.rows import LAST_VIEW_KIND, ROBOTS_VIEW
 from krimp_spark.settings.schema import Gap, LogSettings
@@ -52,7 +52,7 @@ def with_sessions(rows: pa.RecordBatch, rules: SessionRules) -> pa.RecordBatch:
     if len(times):
         is_first[in_session], was_cut[in_session] = session_starts(visitors, times, rules)
         sessions = np.cumsum(is_first[in_session]) - 1
-        is_robots, is_too_fast = kinds[is_first] == ROBOTS_VIEW, _is_too_fast(times, sessions, rules.most_views)
+        is_robots, is_too_fast = kinds[is_first] == ROBOTS_VIEW, _is_too_fast(times, sessions, rules)
         reasons[in_session] = np.select([is_robots, is_too_fast], [Reason.ROBOT, Reason.TOO_FAST])[sessions]
     flags = {"in_session": in_session, "is_first": is_first, "was_cut": was_cut, "reason": reasons}
     return pa.record_batch(dict(zip(rows.schema.names, rows.columns, strict=True)) | flags)
@@ -125,10 +125,11 @@ def pages_and_dwell(viewed: pa.Array, times: Ints, sessions: Ints, lasts: Ints) 
     return pa.ListArray.from_arrays(starts, pages), dwell
 
 
-def _is_too_fast(times: Ints, sessions: Ints, most_views: int) -> Flags:
-    earlier, later = slice(max(len(times) - most_views, 0)), slice(most_views, None)
-    is_rush = (sessions[earlier] == sessions[later]) & (times[later] - times[earlier] < 60 * _RATE_MINUTES)
-    return np.bincount(sessions[later][is_rush], minlength=sessions[-1] + 1) > 0
+def _is_too_fast(times: Ints, sessions: Ints, rules: SessionRules) -> Flags:
+    """A robot is no slower for having lost some of its lines, so each view counts for all that it stands for."""
+    clock, served = times + (sessions << 36), np.append(0, np.cumsum(lines_served(times, rules.gaps)))
+    n_recent = served[1:] - served[np.searchsorted(clock, clock - 60 * _RATE_MINUTES, "right")]
+    return np.bincount(sessions, n_recent > rules.most_views) > 0
 
 
 def _split(joined: pa.Array, names: tuple[str, ...]) -> dict[str, pa.Array]:

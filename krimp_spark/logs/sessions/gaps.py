@@ -5,9 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from krimp_spark.kernels.arrays import Flags, Ints, starts_of
+from krimp_spark.kernels.arrays import Flags, Floats, Ints, starts_of
 from krimp_spark.logs.window import Span
 from krimp_spark.settings.schema import Gap
+
+_MOST_SERVED = 20  # beyond that, a person's few quick clicks would pass for a robot's rush
 
 
 def unknown_pages(starts: Ints, ends: Ints, gaps: Sequence[Gap]) -> pa.Array:
@@ -20,6 +22,14 @@ def unknown_pages(starts: Ints, ends: Ints, gaps: Sequence[Gap]) -> pa.Array:
         is_unknown[np.ix_(overlaps, np.isin(paths, gap.paths))] = True
     globs = pa.array(paths, pa.string()).take(np.nonzero(is_unknown)[1])
     return pa.ListArray.from_arrays(starts_of(is_unknown.sum(axis=1)), globs)
+
+
+def lines_served(times: Ints, gaps: Sequence[Gap]) -> Floats:
+    """Return how many requests each logged one stands for, where a known share of the site's lines was lost."""
+    served = np.ones(len(times))
+    for gap in (gap for gap in gaps if gap.whole_site and gap.unit == "line" and gap.share < 1):
+        served[Span(*gap.seconds).holds(times)] /= 1 - gap.share
+    return np.minimum(served, _MOST_SERVED)
 
 
 def censored(starts: Ints, ends: Ints, gaps: Sequence[Gap], logged: Span, idle: int) -> Flags:
