@@ -96,7 +96,7 @@ class Filling:
         return predictions(self.model.posterior.mean, self.design[rows], scores[rows], [column])[:, 0]
 
 
-def _possible_predictions(centres: Floats, spreads: Floats, noise: float) -> tuple[Floats, Ints, Words]:
+def _possible_predictions(centres: Floats, spreads: Floats, noise: float) -> tuple[Floats, Ints]:
     """Where a hole's prediction may lie, as the row's other holes are unknown too. Like holes share a case."""
     prediction_spreads, grid = np.sqrt(np.maximum(spreads**2 - noise**2, 0)), noise / 50
     distinct, cases = np.unique(np.rint(centres / grid) + 1j * np.rint(prediction_spreads / grid), return_inverse=True)

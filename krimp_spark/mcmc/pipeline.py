@@ -28,9 +28,9 @@ from krimp_spark.tables.numbers import (
     read_holes,
     with_fractions,
 )
+from krimp_spark.tables.page_names import PAGE_NAMING, todays_names
 from krimp_spark.tables.profile import Profile
 from krimp_spark.tables.roles import IMPUTATION, IMPUTED, is_sessions
-from krimp_spark.tables.page_names import PAGE_NAMING, todays_names
 from krimp_spark.tables.rules import may_apply
 from krimp_spark.tables.table import KEY, Table
 

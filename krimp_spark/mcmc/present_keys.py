@@ -41,7 +41,8 @@ class PresentKeysFilling(Filling):
     def _conditionals(self, parameters: Parameters, keys: Words) -> list[list[Floats]]:
         """Return the holes' means, standard deviations and joint draws, each by field."""
         starts = np.cumsum([0, *map(len, self.rows_lacking)])
-        found = conditionals(self.design, self.values, self.holes, tuple(parameters), keys, starts)
+        moments = parameters.coefficients, parameters.covariance
+        found = conditionals(self.design, self.values, self.holes, moments, keys, starts)
         return [np.split(own, starts[1:-1]) for own in found]
 
 

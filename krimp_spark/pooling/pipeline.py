@@ -60,7 +60,7 @@ def pool(
 
 
 def refuse_repaired_log(data: Source) -> None:
-    """The imputations of a damaged log's sessions differ only in their cells, so their spread lacks most of the doubt."""
+    """Imputations of a damaged log's sessions differ only in their cells, so their spread lacks most of the doubt."""
 
     def is_damaged(batch: pa.RecordBatch) -> bool:
         is_added = "origin" in names and pc.not_equal(batch["origin"], "logged").true_count

@@ -10,10 +10,10 @@ from krimp_spark.codetable.table import CodeTable
 from krimp_spark.itemsets.vocabulary import Vocabulary
 from krimp_spark.kernels.arrays import Floats
 from krimp_spark.mcmc.filling import in_pieces
-from krimp_spark.mcmc.pipeline import filling_of
-from krimp_spark.settings.schema import Settings, TableSettings
 from krimp_spark.mcmc.model import NormalModel
+from krimp_spark.mcmc.pipeline import filling_of
 from krimp_spark.report.content import Chart, Section, bars, before_and_after, lines, table
+from krimp_spark.settings.schema import Settings, TableSettings
 from krimp_spark.tables.bins import Bins
 from krimp_spark.tables.numbers import read_numbers
 

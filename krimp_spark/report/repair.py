@@ -18,6 +18,7 @@ from krimp_spark.report.outcome import Outcome
 
 _HEADLINES = [metric for metric in Metric if not metric.has_key]
 _MOST_DAYS_SHOWN = 62
+_FIGURE = ": {estimate:,} ({lower:,} to {upper:,}), where {logged:,} were logged."
 
 
 def repair_outcome(result: Repair, found: SessionCounts, daily: pa.Table) -> Outcome:
@@ -54,7 +55,8 @@ def finding_metrics(findings: Findings) -> dict[str, Any]:
 
 def finding_notes(findings: Findings) -> Iterator[str]:
     for old, new, gap in findings.renames:
-        yield f"The section {_printable(old)} was renamed to {_printable(new)} at {gap.start:%Y-%m-%d %H:%M} UTC. That is no loss."
+        when = f"{gap.start:%Y-%m-%d %H:%M} UTC"
+        yield f"The section {_printable(old)} was renamed to {_printable(new)} at {when}. That is no loss."
     if findings.losses:
         yield (
             "The log shows signs of losses that nobody declared. Nothing was filled there. If those requests were "
@@ -91,13 +93,13 @@ def _summary(
     result: Repair, found: SessionCounts, totals: dict[str, dict[str, int]], errors: dict[str, float]
 ) -> Iterator[str]:
     if not result.model:
-        yield f"No gap applies, so the {totals['views']['logged']:,} views in {totals['sessions']['logged']:,} sessions stand as logged."
+        n_views, n_sessions = (totals[name]["logged"] for name in ("views", "sessions"))
+        yield f"No gap applies, so the {n_views:,} views in {n_sessions:,} sessions stand as logged."
         return
     views = found.views_by_origin
     yield f"Recovered {views['recovered']:,} views from referrers, and imputed {views['imputed']:,}."
     for name in ("views", "sessions", "bounces"):
-        own = totals[name]
-        yield f"{name.capitalize()}: {own['estimate']:,} ({own['lower']:,} to {own['upper']:,}), where {own['logged']:,} were logged."
+        yield name.capitalize() + _FIGURE.format(**totals[name])
     if errors:
         stretches = (
             "stretches of the repaired log, since none is intact" if result.model.n_iterations else "intact hours"
@@ -115,7 +117,7 @@ def _notes(result: Repair) -> Iterator[str]:
         yield f"{described(gap)} lies outside these logs."
     for gap, doubt in result.checked.gaps:
         if doubt:
-            yield f"{described(gap)} is estimated to have lost {gap.share:.0%}. The intervals allow for an error in that."
+            yield f"{described(gap)} is estimated to have lost {gap.share:.0%}. The intervals allow for that doubt."
     if result.model and not all(result.model.backtests):
         yield "Too little is intact for a backtest, so the intervals are wide."
 

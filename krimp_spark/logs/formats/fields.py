@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from krimp_spark.kernels.arrays import Bytes
+from krimp_spark.kernels.arrays import Bytes, Ints
 from krimp_spark.kernels.decorators import step
 from krimp_spark.kernels.intrinsics import find_byte
 
@@ -85,3 +85,9 @@ def host(data: Bytes, start: int, end: int) -> tuple[int, int]:
         if data[stop - 1] == _AT:
             start = stop
     return start, stop
+
+
+@step
+def span_of(spans: Ints, role: int) -> tuple[int, int]:
+    """Return where a field starts and ends. Widening both to 64 bits keeps numba from compiling each callee twice."""
+    return np.int64(spans[role, 0]), np.int64(spans[role, 1])  # type: ignore[return-value]

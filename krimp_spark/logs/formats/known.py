@@ -1,6 +1,7 @@
 """The formats that are recognised unasked. A line is read in the first one that it fits."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from krimp_spark.logs.formats import keys
 from krimp_spark.logs.formats.keys import JsonKeys
@@ -110,6 +111,6 @@ def chosen(given: tuple[str, ...], fields: Mapping[str, str], directive: str) ->
     return declared + templates, keys.merged(keyed, fields) if keyed else None
 
 
-def event_keys(fields: Mapping[str, str]) -> JsonKeys:
+def event_keys(fields: Mapping[Any, str]) -> JsonKeys:
     """Return the names by which the columns of a table of events are known."""
     return keys.merged([each for own in FORMATS.values() for each in own if isinstance(each, JsonKeys)], fields)

@@ -11,7 +11,7 @@ from krimp_spark.kernels.intrinsics import find_byte, load_word
 from krimp_spark.logs.formats import fields, times, wrappers
 from krimp_spark.logs.formats import grammar as g
 from krimp_spark.logs.formats import variables as v
-from krimp_spark.logs.formats.fields import has_at
+from krimp_spark.logs.formats.fields import has_at, span_of
 from krimp_spark.logs.formats.grammar import Tables
 from krimp_spark.logs.formats.json_lines import MAX_DEPTH, closing_quote, find_values, unescape
 
@@ -128,8 +128,8 @@ def _unwrap(data: Bytes, start: int, end: int, tables: Tables, line: _Line, requ
         requests.hashes[number] = _hash(data, body, end)
         outcome = _read(data, body, end, tables, line, requests, number)
         if outcome == _HOLDS_A_LINE:
-            start = np.int64(line.spans[v.MESSAGE, 0])
-            end = unescape(data, start, np.int64(line.spans[v.MESSAGE, 1]), True)
+            start, end = span_of(line.spans, v.MESSAGE)
+            end = unescape(data, start, end, True)
         elif outcome == READ or body == start:
             return outcome if outcome == READ or failure == READ else failure
         else:
@@ -178,10 +178,11 @@ def _match_keys(data: Bytes, start: int, end: int, tables: Tables, format: Ints,
     if spans[v.MESSAGE, 0] >= 0 and not (has_request and has_visitor):
         return _HOLDS_A_LINE
     if spans[v.DATE, 0] >= 0:
-        times.read_time(data, np.int64(spans[v.DATE, 0]), np.int64(spans[v.DATE, 1]), times.DATE, line.time)
+        first, last = span_of(spans, v.DATE)
+        times.read_time(data, first, last, times.DATE, line.time)
     if spans[v.IN_UTC, 0] >= 0:
         line.time[times.OFFSET] = 0
-    first, last = np.int64(spans[v.TIME, 0]), np.int64(spans[v.TIME, 1])
+    first, last = span_of(spans, v.TIME)
     if first < 0 or not times.read_any_time(data, first, last, line.time):
         return g.BAD_TIME
     if not has_visitor or not has_request:
@@ -261,7 +262,7 @@ def _decode(data: Bytes, format: Ints, line: _Line, requests: Requests, number: 
     spans, time, status = line.spans, times.milliseconds(line.time), NO_STATUS
     if time == times.NO_TIME:
         return g.BAD_TIME
-    start, end = _span(spans, v.STATUS)
+    start, end = span_of(spans, v.STATUS)
     if start >= 0:
         stop, status = times.digits(data, start, end)
         is_none = status == 0 and (end <= start + 1 or data[start] == _MINUS)  # some servers log -, -1 or 0
@@ -275,7 +276,8 @@ def _decode(data: Bytes, format: Ints, line: _Line, requests: Requests, number: 
 
     for role in range(v.ADDRESS, v.CAPTURES if format[g.IS_JSON] else 0):
         if spans[role, 0] >= 0:
-            spans[role, 1] = unescape(data, np.int64(spans[role, 0]), np.int64(spans[role, 1]), False)
+            start, end = span_of(spans, role)
+            spans[role, 1] = unescape(data, start, end, False)
     if spans[v.SERVER, 0] < 0:
         spans[v.SERVER, 0], spans[v.SERVER, 1] = line.wrapper[wrappers.HOST], line.wrapper[wrappers.HOST_END]
     if spans[v.CAPTURES, 0] >= 0:
@@ -290,15 +292,10 @@ def _decode(data: Bytes, format: Ints, line: _Line, requests: Requests, number: 
 
 
 @step
-def _span(spans: Ints, role: int) -> tuple[int, int]:
-    return np.int64(spans[role, 0]), np.int64(spans[role, 1])
-
-
-@step
 def _narrow_request(data: Bytes, format: Ints, spans: Ints) -> bool:
     """Find the path of a GET or a POST, its query and its host. Returns whether it is a POST."""
-    (start, end), (request, request_end) = _span(spans, v.PATH), _span(spans, v.REQUEST)
-    method, method_end = _span(spans, v.METHOD)
+    (start, end), (request, request_end) = span_of(spans, v.PATH), span_of(spans, v.REQUEST)
+    method, method_end = span_of(spans, v.METHOD)
     if request >= 0:
         after_method = fields.after_viewing_method(data, request, request_end)
         if after_method >= 0:
@@ -322,7 +319,7 @@ def _narrow_request(data: Bytes, format: Ints, spans: Ints) -> bool:
 @step
 def _narrow_referrer_and_address(data: Bytes, format: Ints, spans: Ints) -> None:
     """Split the referrer into its host, path and query, and drop the address's port."""
-    start, end = _span(spans, v.REFERRER)
+    start, end = span_of(spans, v.REFERRER)
     if start >= 0:
         first, last = fields.host(data, start, end)
         spans[v.REFERRER, 0], spans[v.REFERRER, 1] = first, last

@@ -7,7 +7,7 @@ from krimp_spark.kernels.decorators import step
 from krimp_spark.kernels.intrinsics import find_byte
 from krimp_spark.logs.formats import times
 from krimp_spark.logs.formats import variables as v
-from krimp_spark.logs.formats.fields import has_at
+from krimp_spark.logs.formats.fields import has_at, span_of
 
 # What a prefix may tell: its time in UTC with the offset that it came with, and the span of the server's name.
 TIME, OFFSET, HOST, HOST_END = range(4)
@@ -80,7 +80,7 @@ def _after_fields(data: Bytes, position: int, end: int) -> int:
 @step
 def name_captures(data: Bytes, spans: Ints) -> None:
     """HAProxy logs captured headers as `a|b|c`, without their names. Tell the usual ones by their looks."""
-    start, end, blank = np.int64(spans[v.CAPTURES, 0]), np.int64(spans[v.CAPTURES, 1]), -1
+    (start, end), blank = span_of(spans, v.CAPTURES), -1
     while start <= end:
         stop = find_byte(data, _BAR, start, end)
         has_slash, has_dot = find_byte(data, _SLASH, start, stop) < stop, find_byte(data, _DOT, start, stop) < stop

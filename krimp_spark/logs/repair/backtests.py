@@ -42,7 +42,10 @@ def apart_from(records: Records, stretches: Stretches, rules: SessionRules) -> F
 def backtests(
     whole: Records, texts: Texts, loss: Loss, counting: Counting, thrift: int, random: np.random.Generator
 ) -> list[Backtest]:
-    """Try stretches as long as the loss's own, but at most a day and a third of the sample. `thrift` makes them fewer."""
+    """Try stretches as long as the loss's own, but no longer than a day or than a third of the sample.
+
+    `thrift` divides their number, so that a log with many losses does not take long.
+    """
     times = whole["time"][whole["kind"] == VIEW]
     n_hours = len(np.unique(times // 3600))
     length = int(max(min(np.median(loss.stretches.ends - loss.stretches.starts), DAY, 1200 * n_hours), 600))

@@ -39,12 +39,11 @@ def balanced_choice(
     """Return the chosen candidate of each slot."""
     kinds, pages = candidates.slots.kinds, material["page"][candidates.places]
     anchors = np.minimum(candidates.slots.anchors[:, None] + np.arange(2), len(views) - 1)
-    around = (
+    anchor_pages, anchor_times = (
         views[name][anchors] if len(views) else np.zeros(anchors.shape, views[name].dtype) for name in ("page", "time")
     )
-    problem = _Problem(
-        kinds, *around, candidates.starts, pages, candidates.times, cells_of(pages, candidates.times), idle
-    )  # type: ignore[call-arg]
+    cells = cells_of(pages, candidates.times)
+    problem = _Problem(kinds, anchor_pages, anchor_times, candidates.starts, pages, candidates.times, cells, idle)
     # Each count starts at a random fraction, so that rare things come up as often as they should.
     return _herd(problem, weights.reshape(-1, candidates.width), random.permutation(len(kinds)), random.random(N_CELLS))
 
@@ -109,4 +108,5 @@ def _count(cell: int, amount: float, importance: float, owed: Floats) -> float:
 
 @step
 def _cell(earlier: np.uint64, page: np.uint64) -> int:
-    return np.int64(((earlier * np.uint64(0x9E3779B97F4A7C15) + page) >> np.uint64(20)) % np.uint64(N_CELLS - 5))
+    mixed = (earlier * np.uint64(0x9E3779B97F4A7C15) + page) >> np.uint64(20)
+    return np.int64(mixed % np.uint64(N_CELLS - 5))  # type: ignore[return-value]

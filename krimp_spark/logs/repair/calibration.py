@@ -41,8 +41,9 @@ def calibrated_weights(
     cells, seen_cells, n_cells = cells[: len(drawn)], cells[len(drawn) :], len(names)
     odds = np.zeros(n_cells)
     odds[cells], odds[seen_cells] = 1 / chances[chances > 0] - 1, 1 / seen_chances - 1
-    logged, recovered = (np.bincount(seen_cells, (seen["origin"] == LOGGED) == own, n_cells) for own in (True, False))
-    expected = np.bincount(cells, weights[owners], n_cells)
+    is_logged = seen["origin"] == LOGGED
+    logged, recovered = (np.bincount(seen_cells, own, n_cells).astype(float) for own in (is_logged, ~is_logged))
+    expected = np.bincount(cells, weights[owners], n_cells).astype(float)
     targets = _targets(expected, logged * odds - recovered, recovered, odds, n_shards)
 
     lengths, tilts, stretch = np.bincount(owners, minlength=n_candidates), np.zeros(n_cells), 0.0

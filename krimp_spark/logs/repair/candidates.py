@@ -123,9 +123,13 @@ def _mixed(of_sample: Floats, of_survivors: Floats, n_steps: Ints, loss: Loss) -
     """Give the survivors a share of each length's weight. It is smaller the likelier they are to have lost a step."""
     kept = np.prod([1 - cause.lost for cause in loss.causes if not cause.takes_visitors])
     theirs, own = np.split(n_steps, [len(of_sample)])
-    wanted, offered = (np.bincount(*each, n_steps.max(initial=0) + 1) for each in ((theirs, of_sample), (own, of_survivors)))
+    wanted, offered = (
+        np.bincount(*each, n_steps.max(initial=0) + 1) for each in ((theirs, of_sample), (own, of_survivors))
+    )
     shares = _OWN_SHARE * kept ** np.arange(len(wanted)) * (offered > 0)
-    return np.append(of_sample * (1 - shares)[theirs], of_survivors * (shares * wanted / np.maximum(offered, 1e-9))[own])
+    return np.append(
+        of_sample * (1 - shares)[theirs], of_survivors * (shares * wanted / np.maximum(offered, 1e-9))[own]
+    )
 
 
 def systematic(weights: Floats | Flags, count: float, random: np.random.Generator) -> Ints:

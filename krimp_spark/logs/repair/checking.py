@@ -121,7 +121,8 @@ def _against_the_log(
     if is_contradicted:
         usually = f", where comparable hours suggest {n_expected:,.0f}" if expected else ""
         raise InputError(
-            f"{described(gap)} says that {gap.share:.0%} was lost, but the log has {n_logged:,.0f} views there{usually}. "
-            'Check its times and their offsets, or give the share that was lost: a number, or lost = "auto".'
+            f"{described(gap)} says that {gap.share:.0%} was lost, but the log has {n_logged:,.0f} views "
+            f"there{usually}. Check its times and their offsets, or give the share that was lost: a number, or "
+            'lost = "auto".'
         )
     return CheckedGap(gap.model_copy(update={"lost": gap.share}))

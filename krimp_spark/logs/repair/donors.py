@@ -193,7 +193,7 @@ def _vanishing(
     shares *= has_vanished.sum() / max(shares.sum(), 1e-9)  # recovery saves some that would have vanished
     visits = truth["visitor"][firsts] + truth["time"][firsts] // DAY
     n_returning = has_vanished.sum() - len(np.setdiff1d(visits[has_vanished], visits[~has_vanished]))
-    counts = np.column_stack([np.bincount(sizes, own, N_SIZES) for own in (shares, None)])
+    counts = np.column_stack([np.bincount(sizes, own, N_SIZES) for own in (shares, None)]).astype(float)
     return counts, np.array([n_returning, has_vanished.sum()], float)
 
 

@@ -134,9 +134,9 @@ def _new_name(old: str, silence: Stretch, sections: dict[str, Floats], timeline:
     own = {page.removeprefix(old): n for page, n in pages.items() if page.startswith(old) and old.endswith("/")}
     for name, counts in sections.items():
         earlier, during = counts[: max(silence.first - hour, 0)], counts[silence.first : silence.end]
-        if name != old and during.any() and earlier.sum() <= 0.05 * during.mean() * len(earlier) and len(earlier):
-            if sum(n for rest, n in own.items() if name + rest in pages) > sum(own.values()) / 2:
-                return name
+        is_new = len(earlier) and during.any() and earlier.mean() <= 0.05 * during.mean()
+        if name != old and is_new and sum(n for rest, n in own.items() if name + rest in pages) > sum(own.values()) / 2:
+            return name
     return None
 
 

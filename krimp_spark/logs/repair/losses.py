@@ -103,7 +103,9 @@ class Loss(NamedTuple):
         chances = np.ones(len(records))
         for cause in self.causes:
             if cause.takes_visitors:
-                is_taken = uniforms(np.array(records["stream"]).view(np.uint64), random.integers(2**31)) < cause.lost
+                is_taken = (
+                    uniforms(np.array(records["stream"]).view(np.uint64), int(random.integers(2**31))) < cause.lost
+                )
                 chances[cause.hits(records) & is_taken] = 0
             else:
                 chances[cause.hits(records)] *= 1 - cause.lost

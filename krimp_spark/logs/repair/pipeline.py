@@ -1,4 +1,4 @@
-"""`repair`: check the declared gaps against the log, learn what they took from a sample, and splice on the partitions."""
+"""`repair`: check the gaps against the log, learn from a sample what they took, and splice that in on the partitions."""
 
 import time
 from datetime import UTC, datetime
@@ -87,7 +87,7 @@ def repair(logs: Sessionised, settings: Settings) -> Repair:
     sampled = partial(_sample, streams, timeline, gaps, settings)
     checked = Checked([], list(gaps), [])
     if gaps and len(timeline.days):
-        checked = check_gaps(gaps, timeline, findings.renames, lambda: lost_by_referrers(*sampled(()), logs.rules.idle))
+        checked = check_gaps(gaps, timeline, findings.renames, lambda: lost_by_referrers(*sampled([]), logs.rules.idle))
     applied, model = [each.gap for each in checked.gaps], None
     losses = losses_of(applied, [each.doubt for each in checked.gaps], _covered(logs, gaps))
     if losses:
@@ -175,7 +175,7 @@ def _with_arrivals(loss: Loss, gaps: list[Gap], timeline: Timeline, logs: Sessio
         if not (expected := forecast(sessions, usable_slots(gaps, timeline), stretch, timeline)):
             when = Gap(start=datetime.fromtimestamp(start, UTC), end=datetime.fromtimestamp(end, UTC))
             raise InputError(f"{described(when)} leaves no intact hours to compare with. Add the logs of other days.")
-        # Sessions that start late in the stretch and go on after it are in the log, and only their first views are lost.
+        # A session that goes on after the stretch is in the log, and has lost only its first views.
         later = timeline.during(end, end + logs.rules.idle)
         usually = forecast(sessions, usable_slots(gaps, timeline), later, timeline)
         n_surviving = max(sessions[later].sum() - usually.counts.sum(), 0) if usually else 0
@@ -214,7 +214,9 @@ def _repaired(
         "time": views["time"] * 1000,
         **{name: texts.column(name, views) for name in names},
         "origin": pa.DictionaryArray.from_arrays(views["origin"].astype(np.int32), ORIGINS),
-        "in_session": np.ones(len(views), bool), "is_first": is_first, "was_cut": was_cut,
+        "in_session": np.ones(len(views), bool),
+        "is_first": is_first,
+        "was_cut": was_cut,
         **dict.fromkeys(["kind", "reason"], np.zeros(len(views), np.int8)),
     }
     figures = figure_rows(count_figures(views, texts, counting), texts, counting)

@@ -21,9 +21,9 @@ class Stretch(NamedTuple):
 
 
 def silences(own: Floats, others: Floats, timeline: Timeline) -> Iterator[Stretch]:
-    """Yield those too long for chance and far longer than the usual ones. `others` shows when traffic is to be expected.
+    """Yield the silences that are too long for chance, and far longer than the series' usual ones.
 
-    A series that has yet to start is not silent.
+    `others` shows when traffic is to be expected. A series that has yet to start is not silent.
     """
     is_active = own > 0
     if is_active.sum() < _LEAST_ACTIVE_SLOTS or not others.any():
@@ -57,7 +57,7 @@ def steps(counts: Floats, expected: Floats, is_usable: Flags, n_slots: int) -> F
 
 
 def drops(counts: Floats, expected: Floats, is_usable: Flags, timeline: Timeline, least: float) -> Iterator[Stretch]:
-    """Yield the stretches that start with a sharp step down of at least the share `least`, stay low, and end with one up.
+    """Yield the stretches that start with a sharp drop of at least the share `least`, stay low, and end in a rise.
 
     The steps must stand out from the series' own, and show in the bare counts too: nights and weekends come gradually.
     """

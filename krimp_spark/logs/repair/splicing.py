@@ -56,7 +56,7 @@ def repaired(
     views = with_recovered(records, texts, [(m.loss, m.donors.recovered_shares) for m in models], rules.idle, random)
     if not sample["arrival"].any():  # no donor has a referrer, so no context that rests on one would be found
         views["source"], views["arrival"] = -1, 0
-    parts, ranks = [views], [3 * np.arange(len(views)) + 1]
+    parts, ranks = [views], list[Ints]([3 * np.arange(len(views)) + 1])
     material = joined([sample, views])
     for model in models:
         drawn = _candidates(views, sample, model, rules, share, random).within(model.loss)
@@ -71,6 +71,7 @@ def _candidates(
     views: Records, sample: Records, model: LossModel, rules: SessionRules, share: float, random: np.random.Generator
 ) -> Candidates:
     loss, donors, arrivals = model
+    parents: tuple[Ints, Ints]
     if arrivals:
         slots = candidates.systematic(arrivals.counts, share * arrivals.counts.sum(), random)
         starts = arrivals.starts[slots] + random.integers(arrivals.width, size=len(slots))

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -97,11 +98,7 @@ class Timeline(NamedTuple):
     def of(cls, volumes: Volumes, width: int, covered: Span) -> "Timeline":
         seen = np.unique(volumes.counts["slot"].to_numpy() * width // DAY)
         ends = np.append(seen, min(covered.end // DAY, seen[-1] + _LONGEST_VOID)).astype(int) if len(seen) else seen
-        spans = [
-            np.arange(one, other + 1)
-            for one, other in zip(ends, ends[1:], strict=False)
-            if other - one <= _LONGEST_VOID
-        ]
+        spans = [np.arange(one, other + 1) for one, other in pairwise(ends) if other - one <= _LONGEST_VOID]
         days = np.unique(np.concatenate([seen, *spans]))
         starts = cls(volumes, days, width, np.zeros(0, bool)).starts
         return cls(volumes, days, width, (starts + width > covered.start) & (starts < covered.end))

@@ -49,7 +49,7 @@ def are_copies(lines: Words, before: Words, after: Words) -> Flags:
         return flags
     # A copy at the edge of a batch shares only one context, so copies are the components of a graph of contexts.
     owners, context = np.tile(np.arange(len(rows)), 2), np.append(before[rows], after[rows])
-    keys = combined(lines[rows][owners], context) + np.repeat(np.uint64([0, 1]), len(rows))
+    keys = combined(lines[rows][owners], context) + np.arange(2, dtype=np.uint64).repeat(len(rows))
     nodes = len(rows) + np.unique(keys[context != 0], return_inverse=True)[1]
     graph = coo_array((np.ones(len(nodes), bool), (owners[context != 0], nodes)), shape=(3 * len(rows),) * 2)
     flags[rows] = True

@@ -34,7 +34,8 @@ def session_hashes(views: pa.RecordBatch) -> Words:
 def ranked(views: pa.RecordBatch, ranks_by_visitor: bool) -> tuple[pa.RecordBatch, pa.Array]:
     """Put sessions in the order of their column `hash`, and return their views and their ids.
 
-    Each session's views must be adjacent, and no other batch may share a hash. Those that are left out or repaired rank last.
+    Each session's views must be adjacent, and no other batch may share a hash.
+    Among sessions with one hash, those that are left out or repaired rank last.
     """
     (firsts, lasts), details = bounds(views["is_first"]), seconds_of(views).view(np.uint64)
     for cells in (views[name] for name in _DETAILS if name in views.schema.names):

@@ -82,8 +82,8 @@ def count_figures(views: Records, texts: Texts, counting: Counting) -> Figures:
     empty = _cells(np.arange(Metric.PAGE_VIEWS)[:, None], counting.days).ravel()
     if logged is repaired:
         cells, counts = np.unique(np.append(repaired, empty), return_counts=True)
-        counts = (counts - np.isin(cells, empty)).astype(float)
-        return Figures(cells, counts, counts, np.zeros(len(cells)))
+        found = (counts - np.isin(cells, empty)).astype(float)
+        return Figures(cells, found, found, np.zeros(len(cells)))
     cells, places = np.unique(np.concatenate([repaired, logged, empty]), return_inverse=True)
     own, theirs = places[: len(repaired)], places[len(repaired) : len(repaired) + len(logged)]
     estimates, changed, untouched = (
