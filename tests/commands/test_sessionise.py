@@ -3,7 +3,6 @@ import gzip
 import lzma
 from datetime import UTC, datetime
 
-import pyarrow.parquet as pq
 import pytest
 from examples import GOOGLEBOT, IPHONE, line
 
@@ -135,18 +134,24 @@ def test_run_fills_a_format_change_and_a_gap(each_cli, tmp_path):
     gap = f'[[gaps]]\nstart = {site.GAP_START}\nend = {site.GAP_END}\npaths = ["/shop/*", "/gone/*"]'
     result = each_cli.succeeds("run", log, config=gap)
     before, after = (
-        pq.read_table(result.folder / name).to_pandas().set_index("session_id").sort_index()
-        for name in ("sessionise/sessions", "impute/data")
+        result.read(name).to_pandas().set_index("session_id") for name in ("repair/sessions", "impute/data")
     )
     assert list(after.columns) == [*before.columns, "imputed"]
-    assert (
-        after.drop(columns="imputed")
-        .mask(before.isna(), None)
-        .drop(columns="pages")
-        .equals(before.drop(columns="pages"))
-    )
+    assert after.drop(columns="imputed").mask(before.isna(), None).equals(before)
     assert after[["device", "browser", "os", "referrer", "channel"]].notna().all(axis=None)
+    assert result.manifest["counts"]["filled"] == before.isna().sum().sum() > 0
+    true = sum(page.startswith("/shop/") for visit in visits for _, page in visit.views)
+    assert after.pages.explode().str.startswith("/shop/").sum() == pytest.approx(true, rel=0.02)
+    assert "The sessions to use are in impute/data" in result.printed
 
+
+def test_impute_adds_lost_pages_to_the_sessions_of_sessionise(cli, tmp_path):
+    visits = site.visits(4000)
+    (log := tmp_path / "a.log").write_text("".join(site.logged(visits)))
+    gap = f'[[gaps]]\nstart = {site.GAP_START}\nend = {site.GAP_END}\npaths = ["/shop/*", "/gone/*"]'
+    logged = cli.succeeds("sessionise", log, config=gap, output="logged")
+    result = cli.succeeds("impute", logged.folder)
+    before, after = logged.read("sessions").to_pandas(), result.read("data").to_pandas()
     gained = after.pages.map(set) - before.pages.map(set)
     hidden = sum(p.startswith("/shop/") and site.GAP_START <= t < site.GAP_END for v in visits for t, p in v.views)
     assert gained.map(len).sum() == pytest.approx(hidden, rel=0.12)

@@ -39,12 +39,13 @@ def test_a_runs_report_tells_it_all_and_keeps_paths_as_text(cli, tmp_path):
         "Where the lines went",
         f"{counts['filtered_by_reason']['asset']:,}",
         "2024-05-03 00:00",
+        "The traffic, logged and repaired",
         "once filled",
-        f"pages has {HOSTILE}",
         "chain 4",
         "support error",
     )
     assert re.search(".*".join(map(re.escape, in_order)), page.text, re.DOTALL)
+    assert f"pages has {HOSTILE}" in page.text
     assert all(Page(result.folder / stage).text for stage in ("sessionise", "impute", "mcmc", "evaluate"))
 
 

@@ -38,7 +38,7 @@ def test_options_win_over_the_file(tmp_path):
         ('[logs]\nsite_hosts = "a.example"', "write a list"),
         ("[[gaps]]\nstart = 2024-05-01T00:00:00\nend = 2024-05-02T00:00:00Z", "'gaps.start' cannot be"),
         ("[[gaps]]\nstart = 2024-05-03T00:00:00Z\nend = 2024-05-02T00:00:00Z", "must end after it starts"),
-        ("[[gaps]]\nstart = 2024-05-03T00:00:00Z", "'gaps.end' is missing"),
+        ("[[gaps]]\nstart = 2024-05-03T00:00:00Z", "give both"),
         ("[gaps]\nstart = 2024-05-03T00:00:00Z", "Write [[gaps]]"),
         ('[logs]\nsite_hosts = ["https://a.example"]', "bare host names"),
         ("seed = ", "is not TOML"),

@@ -3,12 +3,12 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.ndimage import binary_dilation, uniform_filter1d
+from scipy.ndimage import maximum_filter1d, uniform_filter1d
 
 from krimp_spark.kernels.arrays import Flags, Floats, Ints
 from krimp_spark.logs.repair.volumes import HOUR, Timeline
 
-_SIDE_HOURS, _MOST_BACKTESTS, _LEAST_BACKTESTS = 3, 24, 3
+_SIDE_HOURS, _MOST_BACKTESTS, _LEAST_BACKTESTS = (3, 24), 24, 3
 _LEAST_ERROR, _UNTESTED_ERROR = 0.04, 0.4
 
 
@@ -42,9 +42,9 @@ def forecast(counts: Floats, is_usable: Flags, stretch: Flags, timeline: Timelin
         return None
     errors, length = [], int(np.ptp(np.flatnonzero(stretch))) + 1
     offsets = np.arange(0, len(counts) - length + 1, max(length // 2, 1))
-    offsets = offsets[[is_usable[at : at + length].all() for at in offsets]]
+    offsets = offsets[[is_usable[at : at + length].mean() > 0.9 for at in offsets]]
     for at in offsets[:: 1 + len(offsets) // _MOST_BACKTESTS]:
-        other = np.isin(np.arange(len(counts)), range(at, at + length))
+        other = np.isin(np.arange(len(counts)), range(at, at + length)) & is_usable
         if (is_usable & ~other).any():
             errors.append(
                 np.log((_expected(counts, is_usable & ~other, other, timeline).sum() + 1) / (counts[other].sum() + 1))
@@ -60,7 +60,9 @@ def forecast(counts: Floats, is_usable: Flags, stretch: Flags, timeline: Timelin
 
 def _expected(counts: Floats, is_usable: Flags, stretch: Flags, timeline: Timeline) -> Floats:
     shape = usual(counts, is_usable, timeline)
-    sides = binary_dilation(stretch, iterations=_SIDE_HOURS * HOUR // timeline.width) & is_usable
+    # The longer the stretch, the less the hours next to it say of it.
+    reach = np.clip(stretch.sum(), *(hours * HOUR // timeline.width for hours in _SIDE_HOURS))
+    sides = maximum_filter1d(stretch, 2 * reach + 1, mode="constant") & is_usable
     level = counts[sides if sides.any() else is_usable].mean()
     known = sides & np.isfinite(shape)
     scale = (counts[known].sum() + 20) / (shape[known].sum() + 20)

@@ -103,10 +103,8 @@ class Loss(NamedTuple):
         chances = np.ones(len(records))
         for cause in self.causes:
             if cause.takes_visitors:
-                is_taken = (
-                    uniforms(np.array(records["stream"]).view(np.uint64), int(random.integers(2**31))) < cause.lost
-                )
-                chances[cause.hits(records) & is_taken] = 0
+                draws = uniforms(np.array(records["stream"]).view(np.uint64), int(random.integers(2**31)))
+                chances[cause.hits(records) & (draws < cause.lost)] = 0
             else:
                 chances[cause.hits(records)] *= 1 - cause.lost
         traces = np.flatnonzero(records["kind"] != VIEW)

@@ -56,6 +56,7 @@ def fit(
     whole["origin"] = LOGGED  # backtests take a repaired sample for the truth
     for loss, learned, own_arrivals in zip(losses, effective, arrivals, strict=True):
         _check_enough(sample, loss, counting)
+        whole["sections"] |= recovery.lost_with_their_pages(whole, records, texts, loss)
         donors = learn_donors(whole, texts, learned, rules, _SLOTS // (1 + len(losses) // 4), random)
         if n_iterations:
             donors = donors if learned is loss else anchored(donors, sample, learned, rules)

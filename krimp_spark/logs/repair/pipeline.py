@@ -1,4 +1,4 @@
-"""`repair`: check the gaps against the log, learn from a sample what they took, and splice that in on the partitions."""
+"""`repair`: check the gaps, learn from a sample what they took, and splice that in on the partitions."""
 
 import time
 from datetime import UTC, datetime

@@ -6,9 +6,9 @@ unexplained referrers stand for a view that the log would have had, and that sha
 
 import numpy as np
 
-from krimp_spark.kernels.arrays import Flags, Floats, Ints
+from krimp_spark.kernels.arrays import Flags, Floats, Ints, Words
 from krimp_spark.kernels.decorators import kernel
-from krimp_spark.logs.repair.losses import Loss
+from krimp_spark.logs.repair.losses import WHOLE_SITE, Loss
 from krimp_spark.logs.repair.records import RECOVERED, Records, Texts, in_order, joined, where
 from krimp_spark.logs.sessions.rows import ASSET, VIEW
 
@@ -44,6 +44,28 @@ def with_recovered(
         is_kept = random.random(len(places)) < own[(records["kind"][places] == ASSET).astype(int)]
         parts, ranks = [*parts, where(proven, is_kept)], [*ranks, 2 * places[is_kept]]
     return in_order(joined(parts), np.concatenate(ranks)) if any(map(len, parts[1:])) else parts[0]
+
+
+def lost_with_their_pages(whole: Records, damaged: Records, texts: Texts, loss: Loss) -> Words:
+    """Return, for each whole record, the bits of the lost sections that would have taken it along.
+
+    A section's server may also have served its pages' assets, whatever their paths. Then far fewer assets name the
+    section during the loss than at other times, and amputation must take them too.
+    """
+
+    def assets_naming(records: Records, bit: np.uint64) -> Flags:
+        return (records["kind"] == ASSET) & (records["source"] >= 0) & (texts.sections[records["source"]] & bit > 0)
+
+    def odds(records: Records, bit: np.uint64, weights: Floats | float) -> float:
+        counts = np.bincount(assets_naming(records, bit), (records["kind"] == ASSET) * weights, 2)
+        return (counts[1] + 1) / (counts[0] + 1)
+
+    during, bits = where(damaged, loss.stretches.hold(damaged["time"])), np.zeros(len(whole), np.uint64)
+    for cause in (cause for cause in loss.causes if cause.section != WHOLE_SITE):
+        bit = np.uint64(1 << cause.section)
+        if odds(during, bit, 1.0) < odds(whole, bit, loss.chances_to_survive(whole)) * (1 - 0.75 * cause.lost):
+            bits[assets_naming(whole, bit)] |= bit
+    return bits
 
 
 def is_first_unexplained(records: Records, n_paths: int, idle: int) -> Flags:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from scipy.ndimage import uniform_filter1d
 
 from krimp_spark.kernels.arrays import Flags, Floats, starts_of
 from krimp_spark.logs.repair.volumes import HOUR, Timeline
@@ -12,6 +13,8 @@ _LEAST_ACTIVE_SLOTS, _SHORTEST = 24, 1800
 _SURPRISE, _TIMES_THE_USUAL = 25.0, 5.0
 _LEAST_OTHER_DAYS = 3
 _STEP_HOURS, _EDGES, _LEAST_STEP_COUNT = 2, 12, 100
+_STEP_ERRORS, _DEPTH_ERRORS = 2.5, 6  # the standard errors by which a drop's edges, and its depth, must exceed chance
+_MEDIAN_OF_CHI_SQUARE = 0.455
 
 
 class Stretch(NamedTuple):
@@ -69,7 +72,11 @@ def drops(counts: Floats, expected: Floats, is_usable: Flags, timeline: Timeline
     if np.isfinite(changes).sum() < 6 * n_slots or counts[is_known].mean() * n_slots < _LEAST_STEP_COUNT:
         return
     bar = max(-np.log1p(-least), 4 * np.nanmedian(np.abs(changes)))
-    downs, ups = (_peaks(np.nan_to_num(sign * (changes + sharp) / 2), bar, n_slots) for sign in (-1, 1))
+    # Where traffic is thin, as at night, chance alone makes large steps.
+    dispersion, near = _dispersion(counts, is_known, timeline), uniform_filter1d(counts, 2 * n_slots) * n_slots
+    is_beyond_chance = np.abs(changes) > _STEP_ERRORS * np.sqrt(2 * dispersion / (np.maximum(near, 0) + 1))
+    heights = np.nan_to_num((changes + sharp) / 2) * is_beyond_chance
+    downs, ups = _peaks(-heights, bar, n_slots), _peaks(heights, bar, n_slots)
     last, done = int(np.flatnonzero(is_known)[-1]) + 1, 0
 
     def ratio(first: int, end: int) -> float:
@@ -82,8 +89,17 @@ def drops(counts: Floats, expected: Floats, is_usable: Flags, timeline: Timeline
         parts = [ratio(at, min(at + n_slots, end)) for at in range(first, end - n_slots // 2, n_slots)]
         depth, around = np.mean(sides) - ratio(first, end), min(*sides, ratio(0, last) + bar / 2)
         stays_low = bool(parts) and np.quantile(parts, 0.85) < around - bar / 2
-        if first >= done and stays_low and depth > bar * (1 if end < last else 1.5):
+        chance = _DEPTH_ERRORS * np.sqrt(dispersion / (counts[first:end].sum() + 1))
+        if first >= done and stays_low and depth > max(bar * (1 if end < last else 1.5), chance):
             yield Stretch(first, done := end, -float(np.expm1(-depth)))
+
+
+def _dispersion(counts: Floats, is_known: Flags, timeline: Timeline) -> float:
+    """Return the counts' variance over their mean. It exceeds Poisson's 1, because a session's views come together."""
+    n_slots = max(HOUR // 2 // timeline.width, 1)
+    sums = counts[is_known][: is_known.sum() // n_slots * n_slots].reshape(-1, n_slots).sum(axis=1)
+    squares = np.diff(sums) ** 2 / (sums[1:] + sums[:-1] + 1)
+    return max(float(np.median(squares)) / _MEDIAN_OF_CHI_SQUARE, 1)
 
 
 def _peaks(values: Floats, bar: float, n_slots: int) -> list[int]:

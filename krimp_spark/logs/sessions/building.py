@@ -79,6 +79,11 @@ def seconds_of(rows: pa.RecordBatch) -> Ints:
     return rows["time"].to_numpy() // 1000
 
 
+def origins_of(views: pa.RecordBatch) -> Ints:
+    """Return each view's place in ORIGINS. Its code would not do, since a shuffle reorders dictionaries."""
+    return pc.index_in(views["origin"], pa.array(ORIGINS)).to_numpy()
+
+
 def summarised(views: pa.RecordBatch, rules: SessionRules) -> pa.RecordBatch:
     """Return a row for each session. Its views must be adjacent and in order, and the pages' dictionary distinct."""
     (firsts, lasts), times = bounds(views["is_first"]), seconds_of(views)
@@ -100,7 +105,7 @@ def summarised(views: pa.RecordBatch, rules: SessionRules) -> pa.RecordBatch:
         **{name: views[name].take(firsts) for name in ("channel", "reason", "was_cut")},
     }
     if "origin" in views.schema.names:
-        lowest, highest = (own.reduceat(codes_of(views["origin"]), firsts) for own in (np.minimum, np.maximum))
+        lowest, highest = (own.reduceat(origins_of(views), firsts) for own in (np.minimum, np.maximum))
         columns["origin"] = pa.array(SESSION_ORIGINS).take(np.where(lowest == highest, lowest, 1))
     if "campaign" in views.schema.names:
         columns |= _split(views["campaign"].take(firsts), CAMPAIGN_COLUMNS)

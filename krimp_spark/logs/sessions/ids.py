@@ -11,7 +11,7 @@ from krimp_spark.kernels.arrays import Ints, Words
 from krimp_spark.kernels.dictionaries import codes_of, per_line
 from krimp_spark.kernels.hashing import combined, list_hashes
 from krimp_spark.kernels.randomness import derive, text_hashes
-from krimp_spark.logs.sessions.building import bounds, seconds_of
+from krimp_spark.logs.sessions.building import bounds, origins_of, seconds_of
 
 _DETAILS = "path", "traits", "referrer", "channel", "campaign"
 _HEX = np.array(list(b"0123456789abcdef"), np.uint8)
@@ -40,7 +40,7 @@ def ranked(views: pa.RecordBatch, ranks_by_visitor: bool) -> tuple[pa.RecordBatc
     (firsts, lasts), details = bounds(views["is_first"]), seconds_of(views).view(np.uint64)
     for cells in (views[name] for name in _DETAILS if name in views.schema.names):
         details = combined(details, per_line(cells, text_hashes(cells.dictionary), 0))
-    is_added = np.maximum.reduceat(codes_of(views["origin"]), firsts) if "origin" in views.schema.names else 0 * firsts
+    is_added = np.maximum.reduceat(origins_of(views), firsts) if "origin" in views.schema.names else 0 * firsts
     hashes, lengths = views["hash"].to_numpy()[firsts], lasts - firsts + 1
     last_resort = views["visitor"].to_numpy()[firsts] * ranks_by_visitor
     order = np.lexsort(

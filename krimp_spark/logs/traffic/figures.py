@@ -18,6 +18,7 @@ from krimp_spark.logs.sessions.building import SessionRules, bounds
 from krimp_spark.logs.sessions.channels import CHANNELS
 from krimp_spark.settings.schema import Settings
 
+FUNNEL_ARROW = " > "  # between the steps in a funnel's key
 _RECOVERED_WEIGHT = 0.2  # a recovered view is far surer than an imputed one
 _METRIC_SHIFT, _DAY_SHIFT = 56, 32
 
@@ -96,7 +97,7 @@ def count_figures(views: Records, texts: Texts, counting: Counting) -> Figures:
 def figure_rows(figures: Figures, texts: Texts, counting: Counting) -> pa.RecordBatch:
     """Name the cells, and give each a hash by which its parts from all blocks can meet."""
     metrics, days, codes = metrics_of(figures.cells), figures.cells >> _DAY_SHIFT & 0xFFFFFF, figures.cells & 0xFFFFFFFF
-    others = pa.array([*CHANNELS, *map(" > ".join, counting.funnels)])
+    others = pa.array([*CHANNELS, *map(FUNNEL_ARROW.join, counting.funnels)])
     names, n_pages = pa.concat_arrays([texts.by_name["page"], others]), len(texts.by_name["page"])
     codes = codes + np.select([metrics == Metric.CHANNEL, metrics == Metric.FUNNEL], [n_pages, n_pages + len(CHANNELS)])
     has_key = metrics >= Metric.PAGE_VIEWS

@@ -6,15 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from krimp_spark.kernels import globs
 from krimp_spark.kernels.arrays import Flags, Floats, Ints
 from krimp_spark.kernels.dictionaries import in_order, plain_columns
-from krimp_spark.logs.repair.losses import WHOLE_SITE, Stretches, sections_of
+from krimp_spark.logs.repair.losses import WHOLE_SITE, Loss, Stretches, sections_of
 from krimp_spark.logs.repair.pipeline import Repair
 from krimp_spark.logs.sessions.streams import shuffled
-from krimp_spark.logs.traffic.figures import Counting, Metric
-from krimp_spark.logs.traffic.intervals import half_widths, looked_up
+from krimp_spark.logs.traffic.figures import FUNNEL_ARROW, Counting, Metric
+from krimp_spark.logs.traffic.intervals import half_widths, looked_up, most_in_funnel
 from krimp_spark.partitions.interface import Partitions
 
 TRAFFIC = pa.schema(
@@ -32,6 +33,7 @@ class _Doubt(NamedTuple):
     days: Ints
     paths: Sequence[str]  # the pages whose views it may have taken
     widths: Floats
+    unlearned: Loss | None  # the loss, if no intact stream showed the true order of pages
 
 
 def traffic(result: Repair) -> Partitions[pa.RecordBatch]:
@@ -43,8 +45,8 @@ def traffic(result: Repair) -> Partitions[pa.RecordBatch]:
             for cause in loss.causes
             for glob in (["*"] if cause.section == WHOLE_SITE else sections[cause.section])
         ]
-        widths = half_widths(loss, tests, bool(model and model.n_iterations))
-        doubts.append(_Doubt(_days(loss.stretches, counting, result.timeline.starts), paths, widths))
+        is_iterated, days = bool(model and model.n_iterations), _days(loss.stretches, counting, result.timeline.starts)
+        doubts.append(_Doubt(days, paths, half_widths(loss, tests, is_iterated), loss if is_iterated else None))
     suspected = Stretches.of([finding.gap.seconds for finding in result.findings.losses])
     parts = shuffled(result.blocks.map(lambda block: block.figures), "hash", result.n_logged // 4)
     return parts.map(partial(_finished, doubts, _days(suspected, counting, result.timeline.starts)))
@@ -83,7 +85,13 @@ def _finished(doubts: list[_Doubt], suspect_days: Ints, parts: pa.RecordBatch) -
         applies &= (metrics != Metric.PAGE_VIEWS) | (changes > 0) | globs.matches(keys.fill_null(""), doubt.paths)
         widths[applies] = np.maximum(widths[applies], looked_up(doubt.widths, metrics[applies], changes[applies]))
     lower = np.maximum(np.rint(estimates - widths), np.minimum(logged, estimates) * np.isin(metrics, _ONLY_GROW))
-    counts = (own.astype(np.int64) for own in (logged, estimates, lower, np.rint(estimates + widths)))
+    upper = np.rint(estimates + widths)
+    for doubt in doubts:
+        own = np.flatnonzero((metrics == Metric.FUNNEL) & np.isin(days, doubt.days))
+        if doubt.unlearned and len(own):
+            n_steps = pc.count_substring(keys.take(own), FUNNEL_ARROW).to_numpy() + 1
+            upper[own] = np.maximum(upper[own], most_in_funnel(logged[own], n_steps, doubt.unlearned))
+    counts = (own.astype(np.int64) for own in (logged, estimates, lower, upper))
     names = pa.array([metric.name.lower() for metric in Metric]).take(metrics)
     statuses = pa.array(STATUSES).take(np.where(np.isin(days, suspect_days), 2, widths > 0))
     return pa.record_batch([pa.array(days, pa.date32()), names, keys, *counts, statuses], TRAFFIC)

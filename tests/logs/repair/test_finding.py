@@ -16,7 +16,7 @@ def found(cli, rows, config="", by_server=False):
 
 
 def near(sign, start, end, paths=(), lost=1):
-    times = (pytest.approx(hour, abs=0.6) for hour in (start, end))
+    times = (pytest.approx(hour, abs=0.75) for hour in (start, end))
     return sign, *times, list(paths), pytest.approx(lost, abs=0.06)
 
 

@@ -1,3 +1,5 @@
+import tomllib
+
 import pandas as pd
 import pytest
 import shop
@@ -52,7 +54,8 @@ def test_each_kind_of_loss_gives_figures_near_the_truth(cli, truth, loss):
     true = truth[2][FIGURES]
     errors = (day.estimate / true - 1).abs()
     assert errors[FIGURES[:3]].max() < 0.07
-    assert errors.max() < 0.2
+    assert errors[: -1 if loss == "always sampled" else None].max() < 0.2  # no whole session shows a funnel's order
+    assert day.lower.iloc[-1] <= true.iloc[-1] <= day.upper.iloc[-1]
     assert (day.logged / true - 1).abs().max() > 0.3
     assert true.between(day.lower, day.upper).sum() >= len(FIGURES) - 1
     assert ((day.upper - day.lower) / true)[FIGURES[:3]].max() < 0.4
@@ -103,15 +106,14 @@ def test_without_gaps_the_tables_are_those_of_sessionise(cli):
         assert result.read(name).drop_columns("origin").to_pylist() == logged.read(name).to_pylist()
 
 
-def test_referrers_prove_lost_views_exactly(cli):
+def test_referrers_prove_each_lost_page_and_only_repeats_are_imputed(cli):
     lost, gap = LOSSES["a section"]
     views = repaired(cli, lost, gap, with_referrers=True).read("views").to_pandas()
     true = shop.requests(with_referrers=True).query(lost)
     recovered = views[views.origin == "recovered"]
-    assert recovered.page.astype(str).value_counts().to_dict() == pytest.approx(
-        true.path.value_counts().to_dict(), 0.01
-    )
-    assert (views.origin == "imputed").sum() < 0.01 * len(true)
+    first_views = true.drop_duplicates(["visitor", "path"]).path.value_counts()
+    assert recovered.page.astype(str).value_counts().to_dict() == pytest.approx(first_views.to_dict(), 0.01)
+    assert (views.origin != "logged").sum() == pytest.approx(len(true), 0.05)
 
 
 def test_a_day_is_repaired_from_the_days_before_it(cli, truth):
@@ -124,9 +126,8 @@ def test_a_day_is_repaired_from_the_days_before_it(cli, truth):
 def test_a_rate_that_the_log_states_needs_no_gap(cli, truth):
     rows = shop.requests().query("chance < 0.5")
     events = pd.DataFrame({"time": 1714521600 + (60 * rows.minute).astype(int), "path": rows.path, "sample_rate": 2})
-    events.assign(ip="2001:db8::" + rows.visitor.astype(str)).to_json(
-        cli.folder / "a.log", orient="records", lines=True
-    )
+    events["ip"] = "2001:db8::" + rows.visitor.astype(str)
+    events.to_json(cli.folder / "a.log", orient="records", lines=True)
     estimates = shop.figures(cli.succeeds("repair", cli.folder / "a.log")).estimate
     assert estimates[2][FIGURES[:2]].tolist() == pytest.approx(truth[2][FIGURES[:2]].tolist(), 0.06)
 
@@ -141,8 +142,6 @@ def test_the_rows_rest_on_the_seed_and_not_on_the_files(cli, two_losses):
 
 @pytest.mark.end_to_end
 def test_spark_and_the_python_function_give_the_same_rows(spark, spark_cli, two_losses):
-    import tomllib
-
     on_spark = repaired(spark_cli, *LOSSES["two at once"])
     assert on_spark.rows("sessions") == two_losses.rows("sessions")
     assert shop.figures(on_spark).equals(shop.figures(two_losses))
