@@ -1,7 +1,9 @@
-"""Real logs from which something known was removed, through the command line or spark-submit."""
+"""`sessionise` on real logs: daily runs, duplicates, top pages beside GoAccess's, and weeks without agents."""
 
 import gzip
+import json
 import re
+import subprocess
 import tempfile
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -9,11 +11,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from harness import arguments, header, krimp_spark, row
-from sklearn.preprocessing import MultiLabelBinarizer
 
 TRAITS = ["device", "browser", "os", "referrer"]
-SECTION = "/shuttle/"
-TOP_PAGES = 100
+NASA = "nasa_jul95_first200k.log.gz"
+OTHERS = "hurence", "elastic_apache_combined.log.gz", "zanbil_nginx_xff.log.gz"
 
 
 def lines_of(file: Path) -> list[bytes]:
@@ -24,77 +25,44 @@ def time_of(line: bytes) -> datetime:
     return datetime.strptime(re.search(rb"\[(.*?)\]", line)[1].decode(), "%d/%b/%Y:%H:%M:%S %z")
 
 
-def section_visits(sessions: pd.DataFrame) -> int:
-    return int(sessions.pages.explode().str.startswith(SECTION).sum())
-
-
-def daily_runs(log: Path, whole: pd.DataFrame, work: Path, submit: bool) -> None:
-    first_day, days = time_of(lines_of(log)[0]).replace(second=0), []
+def daily_runs(log: Path, work: Path, submit: bool) -> None:
+    krimp_spark("sessionise", log, output=work / "whole", submit=submit)
+    first_day, whole, days = time_of(lines_of(log)[0]).replace(second=0), pd.read_parquet(work / "whole/sessions"), []
     for day in range(3):
         since, until = ((first_day + timedelta(days=later)).isoformat() for later in (day, day + 1))
         krimp_spark("sessionise", log, "--from", since, "--until", until, output=work / "day", submit=submit)
         days.append(pd.read_parquet(work / "day/sessions"))
     once, together = (each.sort_values("session_id").to_json(orient="records") for each in (whole, pd.concat(days)))
-    print(f"Days of {[len(day) for day in days]} sessions equal one run's {len(whole)}: {once == together}\n")
+    print(f"\nDays of {[len(day) for day in days]} sessions equal one run's {len(whole)}: {once == together}\n")
 
 
-def pair_errors(truth: pd.DataFrame, logged: pd.DataFrame, filled: pd.DataFrame, gaps: list) -> list[float]:
-    """Of the filled pages, and of pages drawn at their own rates. The pairs are those with a page in the section.
-
-    The truth is the sessions in the gaps that have a page outside the section, since the others vanish.
-    """
-    top = truth.pages.explode().value_counts().index[:TOP_PAGES]
-    is_hidden = np.asarray(top.str.startswith(SECTION))
-
-    def flags(sessions: pd.DataFrame) -> np.ndarray:
-        return MultiLabelBinarizer(classes=top).fit_transform(sessions.pages.map(set(top).intersection)).astype(float)
-
-    survives = truth.pages.map(lambda pages: not all(page.startswith(SECTION) for page in pages))
-    overlaps = np.logical_or.reduce([(truth.start < end) & (truth.end >= start) for start, end in gaps])
-    in_gap = logged.pages_unknown.map(len) > 0
-    rates = flags(truth[survives & ~overlaps]).mean(axis=0) * is_hidden
-    drawn = np.maximum(flags(logged[in_gap]), np.random.default_rng(0).random((in_gap.sum(), len(top))) < rates)
-    pairs = np.triu(np.logical_or.outer(is_hidden, is_hidden), 1)
-    true, *guesses = (
-        (each.T @ each)[pairs]
-        for each in (flags(truth[survives & overlaps]), flags(filled[filled.pages_unknown.map(len) > 0]), drawn)
-    )
-    return [np.abs(guess - true).sum() / true.sum() for guess in guesses]
+def duplicates(folder: Path, work: Path, submit: bool) -> None:
+    lines, random = lines_of(folder / NASA), np.random.default_rng(0)
+    (work / "overlapping").mkdir()
+    (work / "overlapping/a.log").write_bytes(b"".join(lines[:113_071]))
+    (work / "overlapping/b.log").write_bytes(b"".join(lines[86_503:]))
+    batches = (b"".join(lines[first : first + 500]) for first in range(0, len(lines), 500))
+    (work / "resent.log").write_bytes(b"".join(batch * (1 + (random.random() < 0.1)) for batch in batches))
+    header("Log", "Lines", "Views", "Duplicates")
+    for log in (*(folder / name for name in (NASA, *OTHERS)), work / "overlapping", work / "resent.log"):
+        counts = krimp_spark("sessionise", log, output=work / "once", submit=submit).manifest["counts"]
+        row(log.name, *(f"{counts[name]:,}" for name in ("lines", "kept", "duplicates")))
 
 
-def section_gaps(log: Path, work: Path, submit: bool) -> None:
-    """Each run fills the gaps that sessionise found, as a user would who pastes them."""
-    whole = krimp_spark("run", log, output=work / "whole", submit=submit)
-    print(f"Untouched: {whole.wall_seconds:.0f} s, outages {whole.manifest['metrics']['outages']}")
-    truth = pd.read_parquet(work / "whole/sessionise/sessions")
-    daily_runs(log, truth, work, submit)
-
-    figures = "Visits removed", "Restored", "Estimated vanished", "Both / removed", "Pair error", "At own rates"
-    header("Hours removed", "Found, in minutes from the truth", *figures)
-    lines = lines_of(log)
-    times = [time_of(line) for line in lines]
-    for first_hours in ([12], [36], [12, 36]):
-        gaps = [(times[0] + timedelta(hours=hour), times[0] + timedelta(hours=hour + 12)) for hour in first_hours]
-        is_lost = (any(start <= time < end for start, end in gaps) for time in times)
-        kept = (
-            line for line, lost in zip(lines, is_lost, strict=True) if not (lost and f" {SECTION}".encode() in line)
-        )
-        (work / "gap.log").write_bytes(b"".join(kept))
-        found = krimp_spark("sessionise", work / "gap.log", output=work / "found", submit=submit).manifest
-        note = found["notes"][-1]
-        (work / "gap.toml").write_text(note[note.index("[[gaps]]") :])
-        misses = [
-            round((datetime.fromisoformat(outage[side]) - time).total_seconds() / 60)
-            for outage, gap in zip(found["metrics"]["outages"], gaps, strict=True)
-            for side, time in zip(("start", "end"), gap, strict=True)
-        ]
-        run = krimp_spark("run", work / "gap.log", "--config", work / "gap.toml", output=work / "gap", submit=submit)
-        logged, filled = (pd.read_parquet(work / "gap" / name) for name in ("sessionise/sessions", "impute/data"))
-        removed, restored = (section_visits(each) - section_visits(logged) for each in (truth, filled))
-        vanished, errors = run.manifest["metrics"]["vanished_members"], pair_errors(truth, logged, filled, gaps)
-        hours = " and ".join(f"{hour} to {hour + 12}" for hour in first_hours)
-        shares = (f"{share:.2f}" for share in ((restored + vanished) / removed, *errors))
-        row(hours, misses, removed, restored, vanished, *shares)
+def top_pages(folder: Path, work: Path) -> None:
+    """GoAccess is told to leave out crawlers and queries. It lists static files and errors 404 apart."""
+    for log in (folder / name for name in OTHERS):
+        krimp_spark("sessionise", log, output=work / "top")
+        ours = pd.read_parquet(work / "top/views").path.value_counts()
+        lines = b"".join(line for file in (sorted(log.glob("*")) or [log]) for line in lines_of(file))
+        options = ["--log-format=COMBINED", "--ignore-crawlers", "--no-query-string", "--http-protocol=no"]
+        report = subprocess.run(["goaccess", "-", *options, "-o", "json"], input=lines, capture_output=True, check=True)
+        theirs = json.loads(report.stdout.decode(errors="replace"), strict=False)["requests"]["data"]
+        print()
+        header(log.name, "Views", "GoAccess", "Hits", "Our views of it")
+        for (path, n_views), other in zip(ours[:20].items(), theirs, strict=False):
+            request = f"{other.get('method', '')} {other['data'][:60]}"
+            row(path[:60], n_views, request, other["hits"]["count"], ours.get(other["data"], 0))
 
 
 def stripped_weeks(folder: Path, work: Path, submit: bool) -> None:
@@ -125,5 +93,8 @@ if __name__ == "__main__":
     parser.add_argument("--submit", action="store_true", help="go through spark-submit")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        stripped_weeks(options.data / "logs/hurence", Path(scratch), options.submit)
-        section_gaps(options.data / "logs/nasa_jul95_first200k.log.gz", Path(scratch), options.submit)
+        logs, work = options.data / "logs", Path(scratch)
+        stripped_weeks(logs / "hurence", work, options.submit)
+        daily_runs(logs / NASA, work, options.submit)
+        duplicates(logs, work, options.submit)
+        top_pages(logs, work)

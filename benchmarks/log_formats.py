@@ -14,6 +14,7 @@ from harness import arguments, header, row
 import krimp_spark
 from krimp_spark.commands.session import start_spark
 from krimp_spark.logs.formats.grammar import grammar
+from krimp_spark.logs.formats.keys import ROLES
 from krimp_spark.logs.formats.parser import READ, parse
 from krimp_spark.logs.sessions.agents import spelt_out
 from krimp_spark.settings.schema import LogSettings, SparkSettings
@@ -23,6 +24,7 @@ REMEDIES = {
     "--format": {"format": '%t %h %{SSL_PROTOCOL}x %{SSL_CIPHER}x "%r" %b'},  # Apache's stock ssl_request_log
     "--time-zone": {"time_zone": "UTC"},
 }
+NUMBERS, TEXTS = ("time", "status"), ("address", "forwarded_for", "host", "path", "referrer", "agent")
 REAL_LOGS = {
     "nasa_jul95_first200k.log.gz": "COMMON",
     "hurence/*": "COMBINED",
@@ -37,7 +39,8 @@ def requests_of(file: Path, settings: dict) -> list[dict]:
         directive = line[8:].decode().strip() if line.startswith(b"#Fields:") else directive
         requests = parse(pa.array([line]), grammar(LogSettings(**settings), directive).tables)
         if requests.outcome[0] == READ:
-            found.append({name: cells.tolist()[0] for name, cells in requests._asdict().items()})
+            texts = {name: requests.text(role)[0].as_py() for name, role in ROLES.items() if name in TEXTS}
+            found.append(texts | {name: getattr(requests, name)[0] for name in NUMBERS})
     return found
 
 
@@ -48,13 +51,13 @@ def comparisons(ours: dict, theirs: dict) -> dict[str, tuple]:
     def host(url: str) -> str:
         return re.sub(r"^-$|^\w+://([^/]*).*", r"\1", url)
 
-    hops = re.findall(r"[^\s,]+", f"{text('forwarded').strip('-')} {text('address')}")
+    hops = re.findall(r"[^\s,]+", f"{text('forwarded_for').strip('-')} {text('address')}")
     pairs = {
         "@timestamp": (ours["time"] / 1000, lambda time: datetime.fromisoformat(time).timestamp()),
         "http.response.status_code": (ours["status"], int),
         "url.original": (text("path"), lambda url: url.partition("?")[0]),
         "url.path": (text("path"), str),
-        "http.request.referrer": (text("referrer_host"), host),
+        "http.request.referrer": (text("referrer"), host),
         "user_agent.original": (spelt_out(ours["agent"] or b""), lambda agent: spelt_out(agent.encode())),
         "destination.domain": (text("host").partition(":")[0], str),
         "nginx.access.remote_ip_list": (hops, list),

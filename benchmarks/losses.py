@@ -6,15 +6,17 @@ import re
 import tempfile
 import zlib
 from collections.abc import Iterator
-from contextlib import redirect_stdout
+from contextlib import ExitStack, redirect_stdout
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
+from unittest.mock import patch
 
+import ablations
 import numpy as np
 import pandas as pd
-from harness import arguments, header, row
+from harness import arguments, header, krimp_spark, row
 
 from krimp_spark.commands.job import run_job
 from krimp_spark.settings.schema import Settings
@@ -121,6 +123,47 @@ def report(log: Log, damages: list[Damage]) -> None:
     print()
 
 
+def report_steps(log: Log, damages: list[Damage]) -> None:
+    """Give the mean size of each error with one step of the method left out, or with the code table put in."""
+    header("Repair", *SCORES)
+    for name, replacements in ablations.variants(log.truth["sessions"], log.scratch).items():
+        with ExitStack() as stack:
+            for target, replacement in replacements.items():
+                stack.enter_context(patch(f"krimp_spark.logs.repair.{target}", replacement))
+            errors = [log.errors(damage, log.repaired(damage)) for damage in damages]
+        row(name, *(f"{error:.1f}" for error in np.abs(errors).mean(axis=0)))
+    print()
+
+
+def report_findings(nasa: Log, hurence: Log) -> None:
+    servers, (start, end) = np.random.default_rng(0).integers(3, size=len(nasa.lines)), nasa.span(Damage((24, 48)))
+    is_day_2, is_later = (nasa.times >= start) & (nasa.times < end), nasa.times >= start
+    renamed = np.array([line.replace(b" /shuttle/", b" /orbiter/") for line in nasa.lines], object)
+    cases = {
+        "NASA": [nasa.lines],
+        "Two weeks of hurence": [hurence.lines],
+        "NASA on three servers": [nasa.lines[servers == own] for own in range(3)],
+        "One is missing from hour 24 to 48": [
+            nasa.lines[(servers == own) & ~(is_day_2 * (own == 1))] for own in range(3)
+        ],
+        "One leaves the pool meanwhile": [
+            nasa.lines[np.where(is_day_2, np.arange(len(servers)) % 2, servers) == own] for own in range(3)
+        ],
+        "/shuttle/ is renamed": [np.where(is_later, renamed, nasa.lines)],
+        "Half of the lines are lost from hour 30 to 42": [nasa.damaged(Damage((30, 42), 0.5))],
+        "All lines are lost from hour 36 to 42": [nasa.damaged(Damage((36, 42)))],
+        "/history/ is lost from hour 12 to 24": [nasa.damaged(Damage((12, 24), section="/history/"))],
+    }
+    header("Log", "Losses found", "Renames")
+    for name, files in cases.items():
+        with tempfile.TemporaryDirectory() as folder:
+            for number, lines in enumerate(files):
+                Path(folder, f"web{number}.log").write_bytes(b"".join(lines))
+            metrics = krimp_spark("sessionise", folder, output=nasa.scratch / "found").manifest["metrics"]
+        row(name, metrics["outages"], metrics["renames"])
+    print()
+
+
 def five_losses(hours: tuple[float, float], sections: tuple[str, str]) -> list[Damage]:
     return [*(Damage(hours, section=own) for own in sections), *(Damage(hours, lost) for lost in (1 / 3, 2 / 3, 0.9))]
 
@@ -160,20 +203,22 @@ def report_coverage(trials: list[tuple[Log, str, Damage]]) -> None:
 
 if __name__ == "__main__":
     parser = arguments(__doc__)
-    parser.add_argument("parts", nargs="*", default=["ten", "hurence", "others", "coverage"])
+    parser.add_argument("parts", nargs="*", default=["ten", "hurence", "steps", "others", "coverage", "finding"])
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         nasa = Log([options.data / NASA], Path(folder))
         hurence = Log(sorted((options.data / HURENCE).iterdir())[:2], Path(folder))
+        ten = [each for hours in ((12, 24), (36, 48)) for each in five_losses(hours, ("/shuttle/", "/history/"))]
+        weeks = [each for hours in ((48, 144), (192, 288)) for each in five_losses(hours, ("/node/", "/user"))]
         if "ten" in options.parts:
-            report(
-                nasa,
-                [each for hours in ((12, 24), (36, 48)) for each in five_losses(hours, ("/shuttle/", "/history/"))],
-            )
+            report(nasa, ten)
         if "hurence" in options.parts:
-            report(
-                hurence, [each for hours in ((48, 144), (192, 288)) for each in five_losses(hours, ("/node/", "/user"))]
-            )
+            report(hurence, weeks)
+        if "steps" in options.parts:
+            report_steps(nasa, ten)
+            report_steps(hurence, weeks)
+        if "finding" in options.parts:
+            report_findings(nasa, hurence)
         if "others" in options.parts:
             report(
                 nasa, [Damage(None, 0.5), Damage(None, 0.9), Damage((12, 36), 1 / 3, unit="visitor"), Damage((36, 42))]

@@ -14,7 +14,7 @@ CONNECTION = "krimp_spark"
 OUTPUT = "{{ var.value.krimp_spark_output }}"
 DAY = "{{ data_interval_start | ds }}"
 MODEL = "{{ ti.xcom_pull(task_ids='model_in_use') or '' }}"
-MARGIN_HOURS = 12.5  # logs.max_session_hours plus logs.idle_minutes
+MARGIN_HOURS = 13  # logs.max_session_hours plus twice logs.idle_minutes
 WAITING = {"mode": "reschedule", "poke_interval": 600, "timeout": 3 * 24 * 3600}
 
 
@@ -92,7 +92,7 @@ with scheduled("daily", "0 0 * * *") as daily:
         >> Job(
             task_id="sessionise",
             command="sessionise",
-            arguments=["{{ var.value.krimp_spark_logs }}", f"--output={sessions}", *window],
+            arguments=["{{ var.value.krimp_spark_logs }}", f"--output={sessions}", f"--index={OUTPUT}/_index", *window],
         )
         >> model_in_use()
         >> [Job(task_id=name, command=name, arguments=[sessions, *options]) for name, options in steps.items()]

@@ -49,6 +49,15 @@ class Header(NamedTuple):
         return cls(separator, names, n_titles, has_trailing_separator)
 
 
+def holds_transactions(file: Location) -> bool:
+    """Whether a file's lines are lists of words, such as `milk bread`, with no header: its first word recurs."""
+    first, *others = [line.split(" ") for line in _first_lines(file)] or [[]]
+    words = {word for line in others for word in line}
+    has_separator = any(separator in word for word in (*first, *words) for separator in _SEPARATORS)
+    is_ragged = len({len(line) for line in (first, *others)}) > 1
+    return is_ragged and not has_separator and all(word in words or word.isdecimal() for word in first[:1])
+
+
 def _first_lines(file: Location) -> list[str]:
     """Return the first lines that are not blank."""
     with unpacked(file) as stream:

@@ -15,7 +15,7 @@ from krimp_spark.storage.results import whole_result
 from krimp_spark.storage.sources import ROW_NUMBER, Source
 from krimp_spark.storage.text import ending_of
 from krimp_spark.tables.columns import require_columns, with_columns
-from krimp_spark.tables.csv_header import Header
+from krimp_spark.tables.csv_header import Header, holds_transactions
 from krimp_spark.tables.ids import ROW_ID, count_ids, id_column_of
 from krimp_spark.tables.number_types import Strictness, parse_numbers
 from krimp_spark.tables.table import Table
@@ -45,10 +45,10 @@ def read_table(
         if not files:
             raise InputError(f"{name} holds no files. Give a table.")
         endings = {ending_of(file.location) for file in files}
-        if endings <= {"csv", "tsv", "txt"}:
-            source = _open_csv(engine, files, root, settings, text_columns, strictness)
-        elif endings == {"dat"}:
+        if endings == {"dat"} or (endings == {"txt"} and holds_transactions(files[0].location)):
             source, _ = open_text_table(engine, files, root, TRANSACTIONS, {})
+        elif endings <= {"csv", "tsv", "txt"}:
+            source = _open_csv(engine, files, root, settings, text_columns, strictness)
         else:
             source = open_parquet(engine, _parquet_files(files), root)
         is_sessions = (whole_result(given) or {}).get("command") in ("sessionise", "repair")

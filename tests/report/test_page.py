@@ -26,7 +26,7 @@ class Page(HTMLParser):
 
 @pytest.mark.end_to_end
 def test_a_runs_report_tells_it_all_and_keeps_paths_as_text(cli, tmp_path):
-    (log := tmp_path / "a.log").write_text("".join(site.logged(site.visits(1500))).replace("/shop/boots", HOSTILE))
+    (log := tmp_path / "a.log").write_text("".join(site.logged(site.visits(1500))).replace("/blog/maps", HOSTILE))
     result = cli.succeeds(
         "run", log, config=f'[[gaps]]\nstart = {site.GAP_START}\nend = {site.GAP_END}\npaths = ["/shop/*"]'
     )

@@ -64,6 +64,15 @@ def test_transactions_are_split_at_any_ascii_space(engine, tmp_path):
     assert table_at(tmp_path, engine)["items"].to_pylist() == [["1", "2"], [], ["3", "é\u00a0x"], ["4"], ["5", "5"]]
 
 
+@pytest.mark.parametrize(
+    ("text", "column"),
+    [("1 2 3\n4 2\n", "items"), ("milk tea\ntea\nmilk jam egg\n", "items"), ("town\nOslo\nNew York\n", "town")],
+)
+def test_a_txt_file_without_a_header_holds_transactions(tmp_path, text, column):
+    (tmp_path / "a.txt").write_text(text)
+    assert table_at(tmp_path / "a.txt").column_names == ["row_id", column]
+
+
 def test_numbers_are_read_however_they_are_written(read):
     texts = ["+1.5", "2.", ".25", "-1E+3", "+inf", "-Infinity", "NA", "7"]
     rows = read("k,x\n" + "".join(f"k,{text}\n" for text in texts), strictness=Strictness.LENIENT)
