@@ -11,7 +11,7 @@ import numpy as np
 from krimp_spark.kernels.arrays import Flags, Ints
 from krimp_spark.kernels.decorators import kernel, step
 from krimp_spark.logs.sessions.reasons import Reason
-from krimp_spark.logs.sessions.rows import ASSET, DOUBTFUL, LAST_VIEW_KIND, PARTIAL, POSTED
+from krimp_spark.logs.sessions.rows import ASSET, DOUBTFUL, LAST_VIEW_KIND, PARTIAL, UNLIKELY
 
 _QUICKEST_CLICK = 1000  # milliseconds; in a log of whole seconds, this is the same second or the next
 _POLLS = 3  # a request that is repeated so often more, with no page in between, is a poll
@@ -46,7 +46,7 @@ def judged(stream: Stream, reasons: Ints, n_paths: int, idle: int) -> Ints:
             continue
         if kind == PARTIAL and now - requested[path] <= idle:
             reasons[row] = _RANGE
-        elif kind == POSTED and not is_named[row] and source != path:
+        elif kind == UNLIKELY and not is_named[row] and source != path:
             reasons[row] = _BACKGROUND
         elif kind == DOUBTFUL and not is_named[row] and source >= 0 and source != path:
             # Only of a browser that is seen to load assets would a real page have left a trace.

@@ -28,6 +28,7 @@ _BY_PATH = {
     r"|apple-app-site-association$",
 }
 _ASSET_HANDLERS = r"\.axd$|/_next/image|/(load|css|js)\.php$|/sites/\w+/files/(css|js|styles)/"
+_EMBEDDED = r"/(image|img|thumb(nail)?s?|avatars?|icons?|logo|captcha)(/|$)|[/_-]i?frame\.html$"
 
 
 class Naming(NamedTuple):
@@ -56,6 +57,13 @@ def named(paths: pa.Array, queries: pa.Array | None, naming: Naming) -> tuple[pa
         paths = pc.binary_join_element_wise(*parts, pa.scalar(b"?", pa.large_binary())).dictionary_encode()
     names, reasons = _namer(naming)(paths.dictionary)
     return with_labels(paths, pa.array(names, pa.string())), per_line(paths, np.array(reasons, np.int8), 0)
+
+
+def look_embedded(paths: pa.Array) -> Flags:
+    """Return which lines have the path of an image or a frame, though no extension says so. A few such are pages."""
+    return per_line(
+        paths, np.array(pc.match_substring_regex(paths.dictionary, _EMBEDDED, ignore_case=True), bool), False
+    )
 
 
 def pages_of(paths: pa.Array, settings: LogSettings) -> pa.Array:

@@ -19,9 +19,9 @@ import pyarrow as pa
 
 from krimp_spark.kernels.arrays import Ints
 
-# Requests that may be views: a sure one, a robot's, a GET or a POST that a page may have sent by itself, and a part
-# of a document.
-VIEW, ROBOTS_VIEW, DOUBTFUL, POSTED, PARTIAL = range(5)
+# Requests that may be views: a sure one, a robot's, one that a page may have sent by itself, one that a page most
+# likely sent by itself (a POST, or a path like an image's), and a part of a document.
+VIEW, ROBOTS_VIEW, DOUBTFUL, UNLIKELY, PARTIAL = range(5)
 LAST_VIEW_KIND = PARTIAL
 # Traces: requests for an asset, for anything else that names a page as its referrer, and for robots.txt.
 ASSET, OTHER_TRACE, ROBOTS_TXT = range(5, 8)

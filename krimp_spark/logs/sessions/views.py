@@ -176,7 +176,7 @@ def _kinds(lines: _Lines, in_reach: Flags, is_mixed: bool) -> Ints:
         (_NO_ROW, ~in_reach | (is_robot & (not is_mixed)) | (lines.reason == Reason.SUB_REQUEST)),
         (rows.ROBOTS_VIEW, may_be_view & is_robot),
         (rows.PARTIAL, may_be_view & (requests.status == PARTIAL_CONTENT)),
-        (rows.POSTED, is_doubtful & requests.is_post),
+        (rows.UNLIKELY, is_doubtful & (requests.is_post | pages.look_embedded(lines.path))),
         (rows.DOUBTFUL, is_doubtful),
         (rows.VIEW, may_be_view),
         (rows.ASSET, is_asset & (has_source | is_mixed)),
