@@ -1,7 +1,7 @@
 """Inputs of any size that no default was tuned on."""
 
 from collections.abc import Iterator
-from datetime import date, timedelta
+from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +13,12 @@ COLUMNS, VALUES, CLASSES = 17, 5, 20
 ROWS_PER_FILE = 250_000
 LINES_PER_DAY = 500_000
 _PAGES, _SECTIONS, _AGENTS, _ASSETS = 3_000, 12, 3_000, 300
+GAP = {"start": datetime(2024, 5, 1, tzinfo=UTC), "end": datetime(2024, 5, 2, tzinfo=UTC), "lost": 0.33}
+_COMBINED = r'(\S+) - - \[(.*)\] "GET (\S+) HTTP/1.1" 200 5120 "(.*)" "(.*)"'
+_JSON = (
+    r'{"remote_addr":"\1","time_local":"\2","request_method":"GET","request_uri":"\3","status":200,'
+    r'"body_bytes_sent":5120,"http_referer":"\4","http_user_agent":"\5"}'
+)
 _SYSTEMS = (
     "Windows NT 10.0; Win64; x64",
     "Macintosh; Intel Mac OS X 10_15_7",
@@ -57,13 +63,28 @@ def write_numbers(folder: Path, n_rows: int) -> Path:
     return folder
 
 
-def write_log(folder: Path, n_lines: int, n_files: int = 0, proxied: float = 0.0, codec: str | None = None) -> Path:
-    """Combined lines, in a file a day or in `n_files`. A share of the visits may come through one address."""
+def write_log(
+    folder: Path,
+    n_lines: int,
+    n_files: int = 0,
+    proxied: float = 0.0,
+    codec: str | None = None,
+    as_json: bool = False,
+    has_gap: bool = False,
+) -> Path:
+    """Combined lines, in a file a day or in `n_files`. A share of the visits may come through one address.
+
+    With `has_gap`, the lines that `GAP` declares are left out.
+    """
     folder.mkdir()
     n_days = -(-n_lines // LINES_PER_DAY)
     n_files, n_written, stream = n_files or n_days, 0, None
     for day in range(n_days):
         lines = _day_of_lines(day, min(LINES_PER_DAY, n_lines), proxied)
+        if has_gap and day == 0:
+            lines = lines.filter(np.random.default_rng(0).random(len(lines)) >= GAP["lost"])
+        if as_json:
+            lines = pc.replace_substring_regex(lines, _COMBINED, _JSON)
         for part in np.array_split(np.arange(len(lines)), max(1, n_files // n_days)):
             if n_written < n_files:
                 name = f"access-{n_written:05}.log{'.gz' if codec else ''}"

@@ -14,8 +14,10 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stdout
 from functools import partial
+from itertools import product
 from pathlib import Path
 
+import duckdb
 import fim
 import generated
 import harness
@@ -44,6 +46,20 @@ def seconds_of(work: Callable[[], object]) -> float:
     started = time.perf_counter()
     work()
     return time.perf_counter() - started
+
+
+def seconds_of_job(command: str, source: Path, output: Path, settings: Settings) -> float:
+    with redirect_stdout(io.StringIO()):
+        return seconds_of(partial(run_job, command, [str(source)], str(output), settings))
+
+
+def gigabytes(folder: Path) -> float:
+    return sum(file.stat().st_size for file in folder.iterdir()) / 1e9
+
+
+def same_rows(first: Path, second: Path) -> bool:
+    query = "SELECT count(*), sum(hash(rows)) FROM read_parquet(?) AS rows"
+    return len({duckdb.execute(query, [f"{folder}/*.parquet"]).fetchone() for folder in (first, second)}) == 1
 
 
 class Bench:
@@ -101,18 +117,33 @@ class Bench:
         for name, seconds in rivals.items():
             row(f"{name}, the simpler job, 5M lines", f"{seconds:.1f}", *[""] * 5)
         best = min(rivals.items(), key=lambda rival: rival[1])
-        self.command("`sessionise`, 5M lines", "sessionise", logs, peer=best)
+        self.command(f"`sessionise`, 5M lines, {gigabytes(logs):.2f} GB", "sessionise", logs, peer=best)
         self.command("The same, on `local[2]`", "sessionise", logs, "--master", "local[2]", peer=best)
         shapes = {
             "in one gzip": {"n_files": 1, "codec": "gzip"},
             "in 10,000 files": {"n_files": 10_000},
             "half from one address": {"proxied": 0.5},
+            "as JSON": {"as_json": True},
         }
         for number, (title, shape) in enumerate(shapes.items()):
             with tempfile.TemporaryDirectory() as own:
-                self.command(
-                    f"The same, {title}", "sessionise", generated.write_log(Path(own, str(number)), 5_000_000, **shape)
-                )
+                shaped = generated.write_log(Path(own, str(number)), 5_000_000, **shape)
+                self.command(f"The same, {title}, {gigabytes(shaped):.2f} GB", "sessionise", shaped)
+
+    def repair(self) -> None:
+        """The executors have done each job once on a smaller input."""
+        small, large = (generated.write_log(self.scratch / str(n), n, has_gap=True) for n in (10**6, 10**7))
+        for where, master in (("threads", None), ("two executors", CLUSTER)):
+            spark = {"master": master, "conf": {"spark.executor.memory": "3g"}} if master else {}
+            settings, seconds = Settings(spark=spark, gaps=[generated.GAP]), {}
+            if master:
+                start_spark("repair", settings.spark)
+            for logs, command in product((small, large), ("sessionise", "repair")):
+                seconds[command] = seconds_of_job(command, logs, self.scratch / where, settings)
+            beside = f"{seconds['repair'] / seconds['sessionise']:.2f} of `sessionise`'s {seconds['sessionise']:.1f} s"
+            row(f"`repair`, 10M lines with a day damaged, on {where}", f"{seconds['repair']:.1f}", *[""] * 4, beside)
+        for table in ("views", "sessions", "traffic"):
+            assert same_rows(self.scratch / "threads" / table, self.scratch / "two executors" / table)
 
     def impute(self) -> None:
         truth, holes = (
@@ -164,9 +195,7 @@ class Bench:
         for command, (write, size) in inputs.items():
             for n_rows in (size // 50, size):
                 source = write(self.scratch / f"{command}-{n_rows}", n_rows)
-                with redirect_stdout(io.StringIO()):
-                    settings = Settings(spark={"master": CLUSTER})
-                    ours = seconds_of(partial(run_job, command, [str(source)], str(self.output), settings))
+                ours = seconds_of_job(command, source, self.output, Settings(spark={"master": CLUSTER}))
                 if command == "sessionise":
                     plain = seconds_of(partial(peers.spark_sessions, spark, source, self.scratch / "peer"))
             threads = harness.krimp_spark(command, source, output=self.output).manifest["seconds"]["total"]
@@ -204,7 +233,7 @@ def run_part(part: str, data: Path, rscript: str | None) -> None:
         getattr(Bench(data, Path(scratch), rscript), part)()
 
 
-PARTS = "start_up", "sessionise", "impute", "mcmc", "others", "executors", "growth"
+PARTS = "start_up", "sessionise", "repair", "impute", "mcmc", "others", "executors", "growth"
 
 if __name__ == "__main__":
     parser = arguments(__doc__)
