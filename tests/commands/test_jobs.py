@@ -8,8 +8,9 @@ from krimp_spark.demo import site
 
 # With adaptive execution off, a shuffle is a stage and not a job of its own.
 JOBS_AND_STAGES = {
-    "sessionise a.log": (6, 10),
-    "run a.log": (15, 20),
+    "sessionise a.log": (4, 7),
+    "repair a.log": (7, 14),
+    "run a.log": (20, 31),
     "mine a.parquet": (3, 3),
     "compress a.parquet": (3, 3),
     "impute a.parquet": (6, 7),

@@ -7,7 +7,7 @@ from examples import pets
 
 from krimp_spark.demo import site
 
-HOSTILE = "/shop/<script>alert(1)</script>'><img/src=//example.test/x>"
+HOSTILE = "/shop/<script>alert(1)</script>'><img/src=x>"
 
 
 class Page(HTMLParser):
@@ -26,7 +26,7 @@ class Page(HTMLParser):
 
 @pytest.mark.end_to_end
 def test_a_runs_report_tells_it_all_and_keeps_paths_as_text(cli, tmp_path):
-    (log := tmp_path / "a.log").write_text("".join(site.logged(site.visits(1500))).replace("/blog/maps", HOSTILE))
+    (log := tmp_path / "a.log").write_text("".join(site.logged(site.visits(1500))).replace("/shop/cart", HOSTILE))
     result = cli.succeeds(
         "run", log, config=f'[[gaps]]\nstart = {site.GAP_START}\nend = {site.GAP_END}\npaths = ["/shop/*"]'
     )

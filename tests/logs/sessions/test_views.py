@@ -115,6 +115,7 @@ HOME, POST, PART = [(0, "/", ""), (0, "/a.css", "/")], {"method": "POST"}, {"sta
         "reload",
         "burst",
         "no assets",
+        "images of an unlogged page",
         "posts",
         "postback",
         "ranges",
