@@ -38,13 +38,14 @@ class Damage(NamedTuple):
 
 
 class Log:
-    def __init__(self, files: list[Path], scratch: Path) -> None:
+    def __init__(self, files: list[Path], scratch: Path, seed: int) -> None:
         lines = [line for file in files for line in gzip.decompress(file.read_bytes()).splitlines(keepends=True)]
         fields = [(line, re.match(rb'(\S+) .*?\[(.*?)\] "\S+ (\S+)', line)) for line in lines]
         self.lines = np.array([line for line, found in fields if found], object)
         self.addresses, times, paths = zip(*(found.groups() for _, found in fields if found), strict=True)
         times = pd.to_datetime([time.decode() for time in times], format="%d/%b/%Y:%H:%M:%S %z", utc=True)
-        self.times, self.paths, self.scratch = times.asi8 // 10**9, np.array(paths, "S40"), scratch
+        self.times, self.paths = times.asi8 // 10**9, np.array(paths, "S40")
+        self.scratch, self.seed = scratch, seed
 
     @cached_property
     def truth(self) -> dict[str, pd.DataFrame]:
@@ -56,11 +57,11 @@ class Log:
     def run(self, lines: np.ndarray, gaps: list[dict]) -> dict[str, pd.DataFrame]:
         (log := self.scratch / "a.log").write_bytes(b"".join(lines))
         with redirect_stdout(io.StringIO()):
-            run_job("repair", [str(log)], str(self.scratch / "out"), Settings(gaps=gaps))
+            run_job("repair", [str(log)], str(self.scratch / "out"), Settings(gaps=gaps, seed=self.seed))
         return {name: pd.read_parquet(self.scratch / "out" / name) for name in ("views", "sessions", "traffic")}
 
     def damaged(self, damage: Damage, seed: int = 0) -> np.ndarray:
-        (start, end), draws = self.span(damage), np.random.default_rng(seed).random(len(self.lines))
+        (start, end), draws = self.span(damage), np.random.default_rng(self.seed + seed).random(len(self.lines))
         if damage.unit == "visitor":
             draws = draws[[zlib.crc32(address) % len(draws) for address in self.addresses]]
         is_hit = (self.times >= start) & (self.times < end) & np.char.startswith(self.paths, damage.section.encode())
@@ -204,10 +205,11 @@ def report_coverage(trials: list[tuple[Log, str, Damage]]) -> None:
 if __name__ == "__main__":
     parser = arguments(__doc__)
     parser.add_argument("parts", nargs="*", default=["ten", "hurence", "steps", "others", "coverage", "finding"])
-    options = parser.parse_args()
+    parser.add_argument("--seed", type=int, default=0, help="for the lines that are removed, and for the repair")
+    options = parser.parse_intermixed_args()
     with tempfile.TemporaryDirectory() as folder:
-        nasa = Log([options.data / NASA], Path(folder))
-        hurence = Log(sorted((options.data / HURENCE).iterdir())[:2], Path(folder))
+        nasa = Log([options.data / NASA], Path(folder), options.seed)
+        hurence = Log(sorted((options.data / HURENCE).iterdir())[:2], Path(folder), options.seed)
         ten = [each for hours in ((12, 24), (36, 48)) for each in five_losses(hours, ("/shuttle/", "/history/"))]
         weeks = [each for hours in ((48, 144), (192, 288)) for each in five_losses(hours, ("/node/", "/user"))]
         if "ten" in options.parts:
