@@ -29,7 +29,7 @@ def usual(counts: Floats, is_usable: Flags, timeline: Timeline) -> Floats:
         (apart > 0) * np.where(np.equal.outer(weekend, weekend), 1, 0.05) * (1 + (apart % 7 == 0)) / (7 + apart) ** 2
     )
     sums, totals = (
-        weights @ uniform_filter1d(own.astype(float), HOUR // timeline.width).reshape(len(weights), -1)
+        weights @ (uniform_filter1d(own.astype(float), HOUR // timeline.width) * is_usable).reshape(len(weights), -1)
         for own in (counts * is_usable, is_usable)
     )
     return np.divide(np.maximum(sums, 0), totals, out=np.full(sums.shape, np.nan), where=totals > 1e-9).ravel()
@@ -64,6 +64,6 @@ def _expected(counts: Floats, is_usable: Flags, stretch: Flags, timeline: Timeli
     reach = np.clip(stretch.sum(), *(hours * HOUR // timeline.width for hours in _SIDE_HOURS))
     sides = maximum_filter1d(stretch, 2 * reach + 1, mode="constant") & is_usable
     level = counts[sides if sides.any() else is_usable].mean()
-    known = sides & np.isfinite(shape)
-    scale = (counts[known].sum() + 20) / (shape[known].sum() + 20)
+    # A slot that no other day shows counts as usual, so that a few slots cannot set the scale alone.
+    scale = (counts[sides].sum() + 20) / (np.where(np.isfinite(shape), shape, counts)[sides].sum() + 20)
     return np.where(np.isfinite(shape), shape * scale, level) * stretch
