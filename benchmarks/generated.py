@@ -1,5 +1,6 @@
 """Inputs of any size that no default was tuned on."""
 
+import os
 from collections.abc import Iterator
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
@@ -94,6 +95,7 @@ def write_log(
             if n_written < n_files:
                 stream.close()
     stream.close()
+    os.sync()  # or the job that comes first would share the machine with the writing
     return folder
 
 

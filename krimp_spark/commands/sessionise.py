@@ -3,7 +3,7 @@
 from krimp_spark.commands.recording import Job
 from krimp_spark.errors import check_row_count
 from krimp_spark.logs import pipeline
-from krimp_spark.logs.repair.pipeline import findings_in, timeline_of, volume_counter
+from krimp_spark.logs.repair.inspection import findings_in, timeline_of, volume_counter
 from krimp_spark.logs.repair.volumes import Volumes
 from krimp_spark.logs.sessions.counts import SessionCounts
 from krimp_spark.logs.sessions.reasons import Reason

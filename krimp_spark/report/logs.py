@@ -15,8 +15,8 @@ from krimp_spark.logs.sessions.counts import SessionCounts
 from krimp_spark.logs.sessions.hosts import holds_address
 from krimp_spark.logs.sessions.reasons import Reason
 from krimp_spark.report import log_charts
+from krimp_spark.report.findings import finding_metrics, finding_notes
 from krimp_spark.report.outcome import Outcome
-from krimp_spark.report.repair import finding_metrics, finding_notes
 from krimp_spark.settings.schema import Settings
 
 _LEAST_VIEWS_TO_JUDGE = 50

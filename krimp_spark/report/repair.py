@@ -1,6 +1,5 @@
-"""What `repair` reports, and what it and `sessionise` say of the losses that they find."""
+"""What `repair` reports."""
 
-import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -9,11 +8,11 @@ import pyarrow as pa
 
 from krimp_spark.logs.repair.backtests import Backtest
 from krimp_spark.logs.repair.checking import described
-from krimp_spark.logs.repair.finding import Finding, Findings
 from krimp_spark.logs.repair.pipeline import Repair
 from krimp_spark.logs.sessions.counts import SessionCounts
 from krimp_spark.logs.traffic.figures import Metric
 from krimp_spark.report.content import Section, lines, table
+from krimp_spark.report.findings import finding_metrics, finding_notes
 from krimp_spark.report.outcome import Outcome
 
 _HEADLINES = [metric for metric in Metric if not metric.has_key]
@@ -42,39 +41,6 @@ def repair_outcome(result: Repair, found: SessionCounts, daily: pa.Table) -> Out
     return Outcome(
         summary, counts, metrics, [*_notes(result), *finding_notes(result.findings)], [], summary, [_section(by_metric)]
     )
-
-
-def finding_metrics(findings: Findings) -> dict[str, Any]:
-    return {
-        "outages": [each.gap.model_dump(mode="json") | {"sign": each.sign} for each in findings.losses],
-        "renames": [
-            {"old": old, "new": new, "time": gap.model_dump(mode="json")["start"]} for old, new, gap in findings.renames
-        ],
-    }
-
-
-def finding_notes(findings: Findings) -> Iterator[str]:
-    for old, new, gap in findings.renames:
-        when = f"{gap.start:%Y-%m-%d %H:%M} UTC"
-        yield f"The section {_printable(old)} was renamed to {_printable(new)} at {when}. That is no loss."
-    if findings.losses:
-        yield (
-            "The log shows signs of losses that nobody declared. Nothing was filled there. If those requests were "
-            f"served but not logged, put this in your settings:\n{''.join(map(_as_toml, findings.losses))}"
-        )
-
-
-def _as_toml(finding: Finding) -> str:
-    gap = finding.gap
-    settings = [f"start = {gap.start:%Y-%m-%dT%H:%M:%SZ}", f"end = {gap.end:%Y-%m-%dT%H:%M:%SZ}"]
-    settings += [f"paths = {_printable(json.dumps(gap.paths, ensure_ascii=False))}"] * bool(gap.paths)
-    settings += [f"lost = {gap.share:g}", *[f'unit = "{gap.unit}"'] * (gap.unit != "line")]
-    return f"\n[[gaps]]  # {finding.sign}\n" + "".join(f"{line}\n" for line in settings)
-
-
-def _printable(text: str) -> str:
-    """Escape, as TOML does, the characters that a terminal would obey."""
-    return "".join(each if each.isprintable() else f"\\U{ord(each):08x}" for each in text)
 
 
 def _backtest_errors(tests: Sequence[Backtest]) -> dict[str, float]:

@@ -1,6 +1,5 @@
 """`repair`: check the gaps, learn from a sample what they took, and splice that in on the partitions."""
 
-import time
 from datetime import UTC, datetime
 from functools import partial
 from typing import NamedTuple
@@ -15,15 +14,15 @@ from krimp_spark.logs import window
 from krimp_spark.logs.pipeline import Sessionised
 from krimp_spark.logs.repair import records as r
 from krimp_spark.logs.repair.checking import Checked, check_gaps, described, stated_gaps, usable_slots
-from krimp_spark.logs.repair.finding import Findings, find_losses
+from krimp_spark.logs.repair.finding import Findings
 from krimp_spark.logs.repair.forecasts import forecast
+from krimp_spark.logs.repair.inspection import covered_span, findings_in, timeline_of, volume_counter
 from krimp_spark.logs.repair.losses import Loss, Stretches, losses_of, sections_of
 from krimp_spark.logs.repair.model import RepairModel, fit, lost_by_referrers
 from krimp_spark.logs.repair.splicing import Arrivals, repaired
-from krimp_spark.logs.repair.volumes import DAY, Series, Timeline, Volumes, slot_width
+from krimp_spark.logs.repair.volumes import DAY, Series, Timeline, Volumes
 from krimp_spark.logs.sessions import tables
 from krimp_spark.logs.sessions.building import ORIGINS, bounds, session_starts
-from krimp_spark.logs.sessions.reasons import Reason
 from krimp_spark.logs.sessions.streams import Batches
 from krimp_spark.logs.traffic.figures import Counting, count_figures, figure_rows
 from krimp_spark.partitions.interface import Partitions
@@ -89,7 +88,7 @@ def repair(logs: Sessionised, settings: Settings) -> Repair:
     if gaps and len(timeline.days):
         checked = check_gaps(gaps, timeline, findings.renames, lambda: lost_by_referrers(*sampled([]), logs.rules.idle))
     applied, model = [each.gap for each in checked.gaps], None
-    losses = losses_of(applied, [each.doubt for each in checked.gaps], _covered(logs, gaps))
+    losses = losses_of(applied, [each.doubt for each in checked.gaps], covered_span(logs, gaps))
     if losses:
         known = [_with_arrivals(loss, applied, timeline, logs) for loss in losses]
         records, texts = sampled(sections_of(applied))
@@ -100,42 +99,6 @@ def repair(logs: Sessionised, settings: Settings) -> Repair:
         shipped = model and model._replace(backtests=[])
         blocks = streams.map(partial(_repaired, shipped, sections_of(applied), counting, settings, n_views)).cache()
     return Repair(blocks, timeline, findings, checked, model, counting, logs.schema)
-
-
-def volume_counter(logs: Sessionised, gaps: tuple[Gap, ...] = ()) -> "partial[Volumes]":
-    """Return a function from whole sessions' views to the volumes of people's."""
-    return partial(_volumes, slot_width(_covered(logs, ())), sections_of(gaps))
-
-
-def timeline_of(logs: Sessionised, volumes: Volumes, gaps: tuple[Gap, ...] = ()) -> Timeline:
-    return Timeline.of(volumes, slot_width(_covered(logs, ())), _covered(logs, gaps))
-
-
-def findings_in(logs: Sessionised, timeline: Timeline, gaps: tuple[Gap, ...]) -> Findings:
-    """Return the undeclared losses that meet the window."""
-    found = find_losses(timeline, gaps)
-    return found._replace(
-        losses=[each for each in found.losses if logs.rules.wanted.meets(window.Span(*each.gap.seconds).widened(-1))]
-    )
-
-
-def _volumes(width: int, sections: list[tuple[str, ...]], views: pa.RecordBatch) -> Volumes:
-    return Volumes.of(views.filter(np.isin(views["reason"], (Reason.NONE, Reason.OUTSIDE))), width, sections)
-
-
-def _covered(logs: Sessionised, gaps: tuple[Gap, ...]) -> window.Span:
-    """Return when the log should have lines: to the window's end, and through a gap that its last line runs into."""
-    logged, settings = logs.parsed.whole.span, logs.parsed.logs.settings
-    needed, until = logs.parsed.logs.needed, min(window.wanted(settings).end, time.time()) if settings.until else 0
-    ends = [
-        gap.seconds[1]
-        for gap in gaps
-        if gap.start and gap.whole_site and gap.share == 1 and gap.seconds[0] < logged.end + logs.rules.idle
-    ]
-    return window.Span(
-        max(logged.start, needed.start),
-        min(max(logged.end + 1, until, *(min(end, logged.end + 7 * DAY) for end in ends)), needed.end),
-    )
 
 
 def _sample(
