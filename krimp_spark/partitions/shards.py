@@ -12,7 +12,7 @@ from krimp_spark.partitions.interface import Partitions
 
 Keys = Callable[[pa.RecordBatch], Words]
 FAN_OUT = 256  # the most pieces that a batch is cut into, since a piece costs as much as some hundreds of rows
-_LEAST_BATCH_BYTES = 8_000_000
+_LEAST_BATCH_BYTES, _LEAST_PIECE_BYTES = 8_000_000, 200_000
 
 
 def sharded(
@@ -26,17 +26,17 @@ def sharded(
     width = n_shards
     while (width := -(-width // FAN_OUT)) > 1:
         ranges = batches.flat_map(partial(_pieces, keys_of, n_shards, width)).shuffle(-(-n_shards // width))
-        batches = ranges.flat_map(lambda group: coalesced(group[1]))
+        batches = ranges.flat_map(lambda group: coalesced(group[1], FAN_OUT))
     shards = batches.flat_map(partial(_pieces, keys_of, n_shards, 1)).shuffle(n_shards)
     return shards.map(lambda group: (group[0], _joined(group[1])))
 
 
-def coalesced(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """Join small batches until each has some megabytes, so that cutting them does not give tiny pieces."""
-    waiting, n_bytes = [], 0
+def coalesced(batches: Iterable[pa.RecordBatch], n_shards: int) -> Iterator[pa.RecordBatch]:
+    """Join small batches until each has some megabytes, so that cutting them into shards gives no tiny pieces."""
+    waiting, n_bytes, enough = [], 0, max(_LEAST_BATCH_BYTES, min(n_shards, FAN_OUT) * _LEAST_PIECE_BYTES)
     for batch in filter(len, batches):
         waiting.append(batch)
-        if (n_bytes := n_bytes + batch.nbytes) >= _LEAST_BATCH_BYTES:
+        if (n_bytes := n_bytes + batch.nbytes) >= enough:
             yield _joined(waiting)
             waiting, n_bytes = [], 0
     if waiting:

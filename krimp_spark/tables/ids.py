@@ -53,7 +53,9 @@ def count_ids(ids: Partitions[pa.RecordBatch], name: str) -> int:
         raise _refusal(name, f"is empty in {n_null}")
     if n_rows and not (ranges and all(earlier[1] < later[0] for earlier, later in pairwise(sorted(ranges)))):
         n_shards = max(ids.n_cores, n_rows // _IDS_PER_SHARD)
-        shards = sharded(ids.stream(coalesced), lambda batch: value_hashes(batch[0]), n_shards)
+        shards = sharded(
+            ids.stream(partial(coalesced, n_shards=n_shards)), lambda batch: value_hashes(batch[0]), n_shards
+        )
         shards.map(partial(_refuse_duplicates, name)).collect()
     return n_rows
 

@@ -31,7 +31,7 @@ class Series(IntEnum):
 class Volumes(NamedTuple):
     """Those of two parts merge into the whole's."""
 
-    counts: pa.Table  # series, name, slot, n
+    counts: pa.Table  # series, name, slot, n; rows with the same first three add up
     pages: Counter[str]
     n_long_sessions: int = 0  # with three views or more
     n_on_one_server: int = 0  # of those
@@ -70,11 +70,13 @@ class Volumes(NamedTuple):
         )
 
     def merge(self, other: "Volumes") -> "Volumes":
-        sums = (
-            pa.concat_tables([self.counts, other.counts]).group_by(_KEYS, use_threads=False).aggregate([("n", "sum")])
-        )
+        counts = pa.concat_tables([self.counts, other.counts])
+        # The first chunk holds the latest sums. Waiting until the rest is as long keeps the time linear.
+        if len(counts) > 2 * len(counts["n"].chunk(0)):
+            sums = counts.group_by(_KEYS, use_threads=False).aggregate([("n", "sum")])
+            counts = sums.select([*_KEYS, "n_sum"]).rename_columns([*_KEYS, "n"]).combine_chunks()
         return Volumes(
-            sums.select([*_KEYS, "n_sum"]).rename_columns([*_KEYS, "n"]),
+            counts,
             most_frequent(self.pages + other.pages, ""),
             self.n_long_sessions + other.n_long_sessions,
             self.n_on_one_server + other.n_on_one_server,

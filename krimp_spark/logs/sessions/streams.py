@@ -44,7 +44,8 @@ def visitor_streams(parsed: Batches, counts: LineCounts, site: Site, settings: L
 def shuffled(batches: Batches, key: str, n_views: int) -> Batches:
     """Bring the rows with the same `key`, which is a hash, into one batch."""
     n_shards = _LEAST_SHARDS * (1 + n_views // (_LEAST_SHARDS * _VIEWS_PER_SHARD))
-    shards = sharded(batches.stream(coalesced), lambda rows: _words(rows, key) >> np.uint64(8), n_shards)
+    batches = batches.stream(partial(coalesced, n_shards=n_shards))
+    shards = sharded(batches, lambda rows: _words(rows, key) >> np.uint64(8), n_shards)
     return shards.map(lambda shard: shard[1])
 
 
