@@ -25,8 +25,8 @@ from krimp_spark import errors
 from krimp_spark.partitions.interface import Block, Engine, Partitions, Result, Split, merged
 
 Batches = Iterable[pa.RecordBatch]
-_TASK_BYTES, _GROUPS_PER_TASK = 512 << 20, 16
-_FAN_IN = 8  # the most results that a task, or the driver, is given to merge
+_TASK_BYTES, _GROUPS_PER_TASK = 512 << 20, 16  # of input, or of shuffled groups: either is some seconds of work
+_FAN_IN = 8  # about how many results a task, or the driver, is given to merge
 _CONNECT_CORES, _CONNECT_PARTITIONS = 8, 64  # Spark Connect tells neither, so it is taken for a modest cluster
 _OWN_ERROR = re.compile(rf"^\s*{errors.__name__}\.(\w+): (.*)", re.MULTILINE)
 
@@ -52,7 +52,7 @@ class Spark(Engine):
         return self.spark.sparkContext.defaultParallelism if has_jvm(self.spark) else _CONNECT_CORES
 
     def count_tasks(self, least: int) -> int:
-        """Every task costs a tenth of a second, so take few: the next multiple of the cores."""
+        """Round a number of tasks up to a multiple of the cores, and no further: each costs a tenth of a second."""
         return self.n_partitions or self.n_cores * math.ceil(max(least, 1) / self.n_cores)
 
     def read(
@@ -81,7 +81,10 @@ class Spark(Engine):
 
 @dataclass(frozen=True)
 class SparkPartitions(Partitions[Block]):
-    """Spark broadcasts each task's function, and with it the code table or whatever else it refers to."""
+    """A DataFrame, and the function of all steps so far, which turns each of its partitions into blocks.
+
+    Spark broadcasts that function, and with it the code table or whatever else it refers to.
+    """
 
     engine: Spark
     source: DataFrame
@@ -130,6 +133,7 @@ class SparkPartitions(Partitions[Block]):
         return self.source.mapInArrow(lambda batches: iter(read(batches)), schema)
 
     def _pickled(self) -> DataFrame:
+        """The key is unused here. It only lets cached and shuffled blocks share one schema."""
         return self.stream(lambda blocks: _as_rows((0, block) for block in blocks)).to_frame(_ROW_SCHEMA)
 
     def _unpickled(self, rows: DataFrame, n_tasks: int) -> "SparkPartitions[Block]":

@@ -19,6 +19,7 @@ CHUNK_BYTES = 8 << 20
 LEAST_SPLIT_BYTES, _MOST_SPLIT_BYTES, _USUAL_SPLITS = 4 << 20, 128 << 20, 16
 _SEARCH_BYTES = 1 << 16
 _CODECS = {"gz": "gzip", "gzip": "gzip", "deflate": "gzip", "bz2": "bz2", "zst": "zstd", "zstd": "zstd", "xz": "xz"}
+_HADOOP_ENDINGS = ".gz", ".deflate", ".bz2", ".zst"
 _TYPICAL_COMPRESSION = 10
 
 SplitName = tuple[str, int]  # a file's URI, and the byte offset at which the split starts
@@ -47,14 +48,16 @@ def read_text(
 ) -> Partitions[Block]:
     """Lazily parse each split of some files.
 
-    A line of over `longest_line` bytes may lose its start, but stays at least that long. With `whole_files`, each
-    file is one split. Otherwise a file's splits depend on its size alone, unless Hadoop reads it.
+    To bound memory, a line of over `longest_line` bytes may lose its start. It stays long enough for the parser to
+    reject it. With `whole_files`, each file is one split.
+    Otherwise a file's splits depend on its size alone, unless Hadoop reads it.
     """
     if any(file.location.needs_hadoop for file in files):
         from krimp_spark.storage import hadoop
 
-        for place in (file.location for file in files if file.location.name.endswith((".xz", ".zstd"))):
-            raise InputError(f"Hadoop cannot unpack {place}. Gzip it, or copy it to a local folder.")
+        for place in (file.location for file in files if codec_of(file.location)):
+            if not place.name.endswith(_HADOOP_ENDINGS):
+                raise InputError(f"Hadoop cannot unpack {place}. Gzip it as .gz, or copy all files to a local folder.")
         globs = hadoop.for_reader(file.location.uri for file in files)
         return hadoop.read_text(engine.spark, globs, parse, longest_line, whole_files)
 
@@ -97,24 +100,28 @@ def unpacked(file: Location) -> Iterator[IO[bytes]]:
 
 
 def chunks_of(split: TextSplit, longest_line: int | None = None) -> Iterator[memoryview]:
-    """Read a split in chunks that end where a line does. Bytes that were added after the listing are left unread."""
+    """Read a split in chunks that end where a line does. A plain file is read only as far as it was when listed."""
     file = split.file
     with unpacked(file.location) as stream:
-        n_left = 2**62
-        if not codec_of(file.location):
+        n_left = 2**62  # a compressed file is read to its end
+        if is_plain := not codec_of(file.location):  # both ends of the range move on to the next start of a line
             start = _next_line_start(stream, split.start, split.end)
             n_left = _next_line_start(stream, split.end, file.size) - start if start < split.end else 0
             stream.seek(start)
+        # `rest` is the unfinished line that the chunk before left over. Only a file's start can have a byte order mark.
         rest = b"" if split.start else stream.read(min(n_left, len(codecs.BOM_UTF8)))
         n_left, rest = n_left - len(rest), rest.removeprefix(codecs.BOM_UTF8)
         while True:
-            size = min(CHUNK_BYTES, 2 * split.size, n_left)
+            size = min(CHUNK_BYTES, 2 * split.size, n_left)  # a small file gets a small buffer
             chunk = memoryview(pa.allocate_buffer(len(rest) + size)).cast("B")
             chunk[: len(rest)] = rest
             n_read = stream.readinto(chunk[len(rest) :])  # type: ignore[attr-defined]
             n_left, end = n_left - n_read, len(rest) + n_read
+            if is_plain and n_read < size:
+                raise InputError(f"{file.location} shrank while it was read, as when a log is rotated. Run again.")
             is_last = not n_left or n_read < size
-            if cut := end if is_last else _after_last_line(chunk):
+            cut = end if is_last else _after_last_line(chunk)
+            if cut:
                 yield chunk[:cut]
             if is_last:
                 return

@@ -22,7 +22,10 @@ _SPARK_VERSION = {b"org.apache.spark.version": b"3.5.0"}  # without one, Spark 3
 
 
 class Output(NamedTuple):
-    """A table to be made from blocks. Its batches have the schema's names and types, but texts may be encoded."""
+    """A table to be made from blocks. Its batches have the schema's names and types, but for dictionary-encoded texts.
+
+    All batches of a table must be encoded alike.
+    """
 
     schema: pa.Schema
     rows: Callable[[Any], Iterable[pa.RecordBatch]]
@@ -61,7 +64,7 @@ def write_tables(
     uncommitted.make_folder()
     written = blocks.stream(partial(_write, outputs, uncommitted, tally)).reduce(merge, Written(tally.zero))
     for table, output in outputs.items():
-        (folder / table / "_SUCCESS").write(b"")
+        (folder / table / "_SUCCESS").write(b"")  # this makes the folder, which no reader sees before it is published
         if not written.n_rows[table]:
             with (folder / table / "part-0.parquet").create() as stream:
                 _writer(stream, output.schema, output.schema).close()
@@ -100,7 +103,11 @@ def _write(outputs: Mapping[str, Output], folder: Location, tally: Tally, blocks
 
 
 def _writer(stream: IO[bytes], encoded: pa.Schema, schema: pa.Schema) -> pq.ParquetWriter:
-    """Open a writer for batches of the `encoded` schema, whose file declares the plain `schema` to its readers."""
+    """Open a writer for batches of the `encoded` schema, whose file declares the plain `schema` to its readers.
+
+    Arrow would store the encoded schema in the footer, so the plain one is put there by hand. The footer's other keys
+    tell Spark its own types and the calendar of old dates.
+    """
     leaves = _leaves(encoded)
     texts = [leaf.path for leaf in leaves if leaf.physical_type == "BYTE_ARRAY"]  # only text repeats enough
     flat = [leaf.path for leaf in leaves if not leaf.max_repetition_level]  # no reader skips by a list's extremes
@@ -119,6 +126,7 @@ def _writer(stream: IO[bytes], encoded: pa.Schema, schema: pa.Schema) -> pq.Parq
 
 
 def _leaves(schema: pa.Schema) -> list[pq.ColumnSchema]:
+    """Return the physical columns that Parquet makes of a schema."""
     sink = pa.BufferOutputStream()
     pq.write_metadata(schema, sink)
     return list(pq.read_metadata(pa.BufferReader(sink.getvalue())).schema)
@@ -132,8 +140,9 @@ def _write_through_hadoop(
 
     written = Written(tally.zero)
     with ExitStack() as stack:
-        if tally is not _NO_TALLY:
+        if len(outputs) + (tally is not _NO_TALLY) > 1:
             blocks = stack.enter_context(blocks.cached())
+        if tally is not _NO_TALLY:
             written.total = blocks.map(tally.of).reduce(tally.merge, tally.zero)
         for table, output in outputs.items():
             written.n_rows[table] = write_with_spark(

@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from krimp_spark.errors import InputError
 from krimp_spark.partitions.threads import Threads
 from krimp_spark.storage import text
 from krimp_spark.storage.locations import Location, distinct_files
@@ -43,3 +44,11 @@ def test_lines_added_after_the_listing_are_left_for_the_next_run(tmp_path):
     chunks = text.read_text(Threads(), distinct_files([Location.of(str(log))]), lambda _, own: map(bytes, own))
     log.write_bytes(b"a\nb\nc\n")
     assert chunks.collect() == [b"a\nb\n"]
+
+
+def test_a_file_that_is_truncated_after_the_listing_is_refused(tmp_path):
+    (log := tmp_path / "a.log").write_bytes(b"aaaa\nbbbb\n")
+    chunks = text.read_text(Threads(), distinct_files([Location.of(str(log))]), lambda _, own: map(bytes, own))
+    log.write_bytes(b"aaaa\n")
+    with pytest.raises(InputError, match="shrank while it was read"):
+        chunks.collect()

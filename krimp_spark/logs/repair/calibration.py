@@ -14,14 +14,14 @@ from krimp_spark.logs.repair.donors import DAY
 from krimp_spark.logs.repair.losses import Loss
 from krimp_spark.logs.repair.records import LOGGED, Records, where
 
-N_CELLS = 1 << 18
+N_HASHED = 262_139  # cells; a prime spreads hashes evenly
 _ROUNDS = 12
 _SHIFTS = np.geomspace(0.01, 3, 12)  # the possible variances of a page's total around the donors', relative to it
 
 
 def cells_of(pages: Words, times: Ints) -> Ints:
     """Number each pair of a page and a day. Few pairs share a number, and those are merely calibrated together."""
-    return (combined(pages, (times // DAY).astype(np.uint64)) % np.uint64(N_CELLS - 5)).astype(np.int64)
+    return (combined(pages, (times // DAY).astype(np.uint64)) % np.uint64(N_HASHED)).astype(np.int64)
 
 
 def calibrated_weights(

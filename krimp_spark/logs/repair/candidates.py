@@ -1,4 +1,7 @@
-"""Drawing several candidates for each slot of damaged streams, and for each session that must have vanished."""
+"""Drawing several candidates for each slot of damaged streams, and for each session that must have vanished.
+
+`slots.py` says what a slot and its context are.
+"""
 
 from typing import NamedTuple
 
@@ -23,7 +26,7 @@ class Candidates(NamedTuple):
 
     slots: Slots
     width: int
-    owners: Ints  # ascending
+    owners: Ints  # the candidate that each view belongs to, ascending
     places: Ints  # in the sample's views followed by the damaged ones
     times: Ints
 
@@ -48,33 +51,42 @@ class Candidates(NamedTuple):
 def for_slots(
     views: Records, sample: Records, donors: Donors, loss: Loss, idle: int, width: int, random: np.random.Generator
 ) -> Candidates:
-    """Each candidate comes from the most exact context with a chance that grows with the donors that it has."""
+    """Each candidate tries the contexts from the most exact on, and takes one with a chance that grows with its donors.
+
+    That chance is n / (n + half), where n is the number of donors. The loosest context is always taken.
+    """
     slots = slots_of(views, idle)
     distances = edge_distances(views, slots, loss.stretches, idle)
     near = np.flatnonzero(np.abs(distances) <= REACH * idle)
     slots, chosen = slots.take(near), np.full((len(near), width), -1)
     quantiles = (np.arange(width) + random.random((len(near), 1))) / width
-    for level, keys in zip(donors.levels, contexts(views, slots, distances[near], idle), strict=True):
+    # Only a total loss is amputed with edges, so only its donors differ by their distance from one.
+    for level, keys in zip(donors.levels, contexts(views, slots, distances[near] * loss.is_total, idle), strict=True):
         if len(level.keys):
             at = np.minimum(np.searchsorted(level.keys, keys), len(level.keys) - 1)
             counts = (np.diff(level.starts)[at] * (level.keys[at] == keys))[:, None]
-            doubt = 1e-9 if level is donors.levels[-1] else _EVIDENCE * donors.n_rounds
-            rows, columns = np.nonzero((chosen < 0) & (random.random(chosen.shape) < counts / (counts + doubt)))
+            half = 1e-9 if level is donors.levels[-1] else _EVIDENCE * donors.n_rounds
+            rows, columns = np.nonzero((chosen < 0) & (random.random(chosen.shape) < counts / (counts + half)))
             offsets = (quantiles[rows, columns] * counts[rows, 0]).astype(np.int64)
             chosen[rows, columns] = level.donors[level.starts[at[rows]] + offsets]
 
     with_donor = np.flatnonzero(chosen.ravel() >= 0)
-    own = chosen.ravel()[with_donor]
-    lengths = np.diff(donors.starts)[own].astype(np.int64)
-    owners, entries = np.repeat(with_donor, lengths), runs(donors.starts[own], lengths)
+    drawn = chosen.ravel()[with_donor]
+    lengths = np.diff(donors.starts)[drawn].astype(np.int64)
+    owners, entries = np.repeat(with_donor, lengths), runs(donors.starts[drawn], lengths)
     places, repeats = donors.places[entries], donors.repeats[entries]
-    own, slot = np.repeat(own, lengths), owners // width
+    donor, slot = np.repeat(drawn, lengths), owners // width
     # Between two views, a donor is stretched to fit the pause.
-    stretch = np.where(slots.kinds[slot] == BETWEEN, slots.pauses(views)[slot] / np.maximum(donors.pauses[own], 1), 1)
-    offsets = np.rint((sample["time"][places] - donors.times[own]) * stretch).astype(np.int64)
-    # Where the donor saw a page again, this visitor sees their own page again.
-    places = np.where(repeats > 0, len(sample) + slots.anchors[slot] + repeats - 1, places)
-    return Candidates(slots, width, owners, places, views["time"][slots.anchors][slot] + offsets)
+    stretch = np.where(slots.kinds[slot] == BETWEEN, slots.pauses(views)[slot] / np.maximum(donors.pauses[donor], 1), 1)
+    offsets = np.rint((sample["time"][places] - donors.times[donor]) * stretch).astype(np.int64)
+    times = views["time"][slots.anchors][slot] + offsets
+    # Where the donor saw a page again, this visitor sees their own page again, if the loss could take that page.
+    repeated = slots.anchors[slot] + np.maximum(repeats - 1, 0)
+    places = np.where((repeats > 0) & (loss.chances_to_survive(views)[repeated] < 1), len(sample) + repeated, places)
+    # A slot outside the loss cannot take a donor that begins there too, since those views would have been logged.
+    is_refuted = (distances[near][slot] != 0) & ~loss.stretches.hold(times) & (not loss.is_total)
+    kept = ~np.isin(owners, owners[is_refuted])
+    return Candidates(slots, width, owners[kept], places[kept], times[kept])
 
 
 def surviving_parents(
@@ -103,8 +115,9 @@ def for_vanished(
     """Draw whole sessions: of the sample, and some that survive here, since only those know this day's new pages."""
     (anchors, starts), own_firsts = parents, first_views(views, rules)
     firsts, lasts = bounds(np.append(first_views(sample, rules), own_firsts))
-    own = loss.chances_to_vanish(views, np.flatnonzero(own_firsts)) * loss.stretches.hold(views["time"][own_firsts])
-    weights = _mixed(donors.vanished_weights, own * (own < 1), lasts - firsts, loss)
+    chances = loss.chances_to_vanish(views, np.flatnonzero(own_firsts)) * loss.stretches.hold(views["time"][own_firsts])
+    # A survivor that was sure to vanish is here only because it was recovered, so it stands for no others.
+    weights = _mixed(donors.vanished_weights, chances * (chances < 1), lasts - firsts, loss)
     times = np.append(sample["time"], views["time"])
     if not weights.any():
         anchors = anchors[:0]
@@ -120,7 +133,11 @@ def for_vanished(
 
 
 def _mixed(of_sample: Floats, of_survivors: Floats, n_steps: Ints, loss: Loss) -> Floats:
-    """Give the survivors a share of each length's weight. It is smaller the likelier they are to have lost a step."""
+    """Return the weights of the sample's sessions, followed by those of the survivors.
+
+    For each length, up to _OWN_SHARE of the sample's weight moves to the survivors of that length. Less moves the
+    likelier they are to have lost a view. `n_steps` has each session's number of views less one.
+    """
     kept = np.prod([1 - cause.lost for cause in loss.causes if not cause.takes_visitors])
     theirs, own = np.split(n_steps, [len(of_sample)])
     wanted, offered = (

@@ -2,6 +2,7 @@
 
 What is then missing in each slot is filed under the slot's contexts, as a donor. "Nothing" is a donor too. Sessions
 that vanish whole are kept apart, with the rate at which they vanish for each session that survives.
+The package's docstring explains the words.
 """
 
 from typing import NamedTuple
@@ -55,9 +56,9 @@ class _Amputation(NamedTuple):
     times: Ints
     pauses: Ints
     repeats: Ints
-    witnesses: Floats  # [click or asset, true or all]
-    sessions: Floats  # [size, vanishing or surviving]
-    vanished: Floats  # [returning or all]
+    witnesses: Floats  # a row for clicks and one for assets, each with the number that were right and that of all
+    sessions: Floats  # a row for each size, with the number that vanished and the number that survived
+    vanished: Floats  # the number of vanished sessions whose visitor was seen that day, and that of all
 
 
 def learn_donors(
@@ -69,21 +70,23 @@ def learn_donors(
     is_first = first_views(views, rules)
     firsts, sessions = bounds(is_first)[0], np.cumsum(is_first) - 1
     weights, vanishing = _relevance(views["time"][firsts], loss), loss.chances_to_vanish(views, firsts)
+    # A total loss has slots only at its edges, which is roughly a tenth of the views.
     n_surviving = len(views) / 10 if loss.is_total else loss.chances_to_survive(views) @ weights[sessions]
     n_rounds = int(np.clip(budget / max(n_surviving, 1), _LEAST_ROUNDS, _MOST_ROUNDS))
     # A trace goes with the session of the view before it. Less relevant sessions take part in fewer rounds.
-    session_of = np.maximum(np.cumsum(is_view) - 1, 0)
+    view_of = np.maximum(np.cumsum(is_view) - 1, 0)
     turns, rounds = random.random(len(firsts)), []
     for number in range(n_rounds):
         takes_part = (turns + number / n_rounds) % 1 < weights
-        own = takes_part[sessions[session_of]]
+        own = takes_part[sessions[view_of]]
         amputation = _amputed(where(sample, own), texts, _as_amputed(loss, views, random), rules, random)
-        rounds.append(amputation._replace(places=session_of[own & is_view][amputation.places]))
+        rounds.append(amputation._replace(places=view_of[own & is_view][amputation.places]))
     keys, lengths, places, times, pauses, repeats = (
         np.concatenate(part, axis=-1) for part in list(zip(*rounds, strict=True))[:6]
     )
     witnesses, counts, vanished = (np.sum(part, axis=0) for part in list(zip(*rounds, strict=True))[6:])
     starts = starts_of(lengths)
+    # Donors are sorted by length and first page, so that evenly spaced draws among them differ.
     by_content = np.lexsort((np.append(views["page"][places], np.uint64(0))[starts[:-1]], lengths))
     return Donors(
         starts.astype(np.int32),
@@ -92,11 +95,12 @@ def learn_donors(
         pauses.astype(np.int32),
         repeats.astype(np.int8),
         [_level(own, by_content) for own in keys],
-        n_rounds * float(weights.mean()),
-        (witnesses[:, 0] + 1) / (witnesses[:, 1] + 1),
-        (counts[:, 0] + counts[:, 0].sum() / (1 + counts[:, 1].sum())) / (counts[:, 1] + 1),
-        weights * vanishing,
-        float(vanished[0] / max(vanished[1], 1)),
+        n_rounds=n_rounds * float(weights.mean()),
+        # Both ratios are smoothed by one made-up observation: a right witness, and a session with the overall rate.
+        recovered_shares=(witnesses[:, 0] + 1) / (witnesses[:, 1] + 1),
+        vanished_rates=(counts[:, 0] + counts[:, 0].sum() / (1 + counts[:, 1].sum())) / (counts[:, 1] + 1),
+        vanished_weights=weights * vanishing,
+        returning_share=float(vanished[0] / max(vanished[1], 1)),
     )
 
 
@@ -108,8 +112,9 @@ def sizes_of(is_first: Flags) -> Ints:
 
 def _relevance(times: Ints, loss: Loss) -> Floats:
     """Sessions tell more of a loss the nearer they are to it, or to its hours on another day. The most is 1."""
-    start = loss.stretches.starts[0]
-    at_its_hours = loss.stretches.distance(start + (times - start) % DAY) == 0
+    starts, lengths = loss.stretches.starts % DAY, loss.stretches.ends - loss.stretches.starts
+    hours = Stretches.of([(at, at + length) for at, length in zip(starts, lengths, strict=True)])
+    at_its_hours = hours.hold(times % DAY) | hours.hold(times % DAY + DAY)
     weights = (0.25 + np.exp(-loss.stretches.distance(times) / (DAY / 2))) * (1 + at_its_hours)
     return weights / weights.max(initial=0)
 
@@ -129,12 +134,14 @@ def _amputed(whole: Records, texts: Texts, loss: Loss, rules: SessionRules, rand
     was_recovered, witnesses = _recovered(whole, is_visible, texts, loss, rules.idle)
     is_view = whole["kind"] == VIEW
     truth, is_visible = where(whole, is_view), (is_visible | was_recovered)[is_view]
+    # Nothing tells the referrer of a recovered view.
     truth["source"][was_recovered[is_view]], truth["arrival"][was_recovered[is_view]] = -1, 0
     is_first, views = first_views(truth, rules), where(truth, is_visible)
     sessions, slots = np.cumsum(is_first) - 1, slots_of(views, rules.idle)
     survives = np.bincount(sessions, is_visible) > 0
 
-    # Each lost view of a surviving session lies in the slot after the survivor before it, or before the one after it.
+    # A lost view lies in the slot after the survivor before it, if that is of its session or the slot is BETWEEN.
+    # Otherwise it lies in the first slot of the survivor after it. `owners` has that slot for each lost view.
     lost, survivors = np.flatnonzero(~is_visible & survives[sessions]), np.flatnonzero(is_visible)
     later = np.searchsorted(survivors, lost)
     last_slot = np.flatnonzero(slots.kinds != BEFORE)  # [survivor]
@@ -188,6 +195,7 @@ def _vanishing(
     is_first_seen = first_views(views, rules)
     parents, sizes = sessions[is_visible][is_first_seen], sizes_of(is_first_seen)
     odds = np.divide(chances, 1 - chances, out=np.zeros(len(chances)), where=chances < 1)
+    # A session that the loss cut in pieces splits its odds among them. Those that must vanish are spread over all.
     shares = odds[parents] / np.bincount(parents)[parents]
     shares += np.sum(has_vanished & (chances == 1)) / len(parents)
     shares *= has_vanished.sum() / max(shares.sum(), 1e-9)  # recovery saves some that would have vanished

@@ -1,7 +1,8 @@
 """Telling navigations from what a page fetches by itself, in logs that lack the fetch headers.
 
 A page that a person sees is soon named as the referrer of its assets, or of the next click. A background call or a
-prefetch never is. So a doubtful request that nothing names is judged by its timing and its method.
+prefetch never is. So a doubtful request that nothing names is judged by its timing and its method. `rows.py` explains
+the kinds of row.
 """
 
 from typing import NamedTuple
@@ -14,8 +15,9 @@ from krimp_spark.logs.sessions.reasons import Reason
 from krimp_spark.logs.sessions.rows import ASSET, DOUBTFUL, LAST_VIEW_KIND, PARTIAL, UNLIKELY
 
 _QUICKEST_CLICK = 1000  # milliseconds; in a log of whole seconds, this is the same second or the next
-_POLLS = 3  # a request that is repeated so often more, with no page in between, is a poll
-_LONG_AGO = -(2**62)
+_REPEATS = 3  # a request with so many repeats within the idle time, and no page between them, is a poll
+_MOST_ROWS_AHEAD = 50  # bounds the time that a flood of requests can take
+_LONG_AGO, _FAR_AHEAD = -(2**62), 2**62
 _BACKGROUND, _RANGE = int(Reason.BACKGROUND), int(Reason.RANGE)
 
 
@@ -34,8 +36,10 @@ def judged(stream: Stream, reasons: Ints, n_paths: int, idle: int) -> Ints:
 
     A verdict rests only on the visitor's rows within about the idle time, so it is the same in any window.
     """
-    is_named, n_repeats = _look_ahead(stream, reasons, n_paths, idle)
+    is_named = _are_named(stream, n_paths, idle)
+    repeats = _link_repeats(stream, reasons, is_named, n_paths)
     # By path, the time of its last request, view and background call, and of the last thing that it loaded.
+    # The extra entry is the one that code -1 finds.
     requested, viewed, fetched, loading = np.full((4, n_paths + 1), _LONG_AGO)
     reasons, last_asset = reasons.copy(), _LONG_AGO
     for row in range(len(reasons)):
@@ -50,10 +54,14 @@ def judged(stream: Stream, reasons: Ints, n_paths: int, idle: int) -> Ints:
             reasons[row] = _BACKGROUND
         elif kind == DOUBTFUL and not is_named[row] and source >= 0 and source != path:
             # Only of a browser that is seen to load assets would a real page have left a trace.
-            is_sudden = now - viewed[source] <= _QUICKEST_CLICK or n_repeats[row] >= _POLLS
+            is_too_quick = now - viewed[source] <= _QUICKEST_CLICK and now - last_asset <= idle
             is_in_a_burst = now - loading[source] <= _QUICKEST_CLICK or _has_company(stream, row)
-            if now - fetched[path] <= idle or is_in_a_burst or (is_sudden and now - last_asset <= idle):
+            if _is_poll(stream, repeats, row, idle):
+                reasons[row], fetched[path] = _BACKGROUND, now
+            elif is_too_quick or is_in_a_burst:
                 reasons[row], fetched[path], loading[source] = _BACKGROUND, now, now
+            elif now - fetched[path] <= idle:  # this renews nothing, or a verdict could rest on evidence of any age
+                reasons[row] = _BACKGROUND
         requested[path] = now
         if not reasons[row]:
             viewed[path] = now
@@ -61,32 +69,53 @@ def judged(stream: Stream, reasons: Ints, n_paths: int, idle: int) -> Ints:
 
 
 @kernel
-def _look_ahead(stream: Stream, reasons: Ints, n_paths: int, idle: int) -> tuple[Flags, Ints]:
-    """Return which requests a later referrer names, and how often each is repeated straight afterwards."""
-    size = len(reasons)
-    is_named, n_repeats, named = np.zeros(size, np.bool_), np.zeros(size, np.int8), np.full(n_paths + 1, -_LONG_AGO)
-    noted, following = size, -1
+def _are_named(stream: Stream, n_paths: int, idle: int) -> Flags:
+    """Return which rows' paths a referrer names within the idle time from then on."""
+    size = len(stream.clock)
+    is_named, next_named = np.zeros(size, np.bool_), np.full(n_paths + 1, _FAR_AHEAD)  # the second has times by path
+    noted = size  # the referrers from this row on are in `next_named`
     for row in range(size - 1, -1, -1):
-        now, path = stream.clock[row], stream.paths[row]
-        while noted > 0 and stream.clock[noted - 1] >= now:  # rows of one instant come in no telling order
+        while noted > 0 and stream.clock[noted - 1] >= stream.clock[row]:  # rows of one instant come in any order
             noted -= 1
             if stream.sources[noted] != stream.paths[noted]:
-                named[stream.sources[noted]] = stream.clock[noted]
-        if stream.kinds[row] <= LAST_VIEW_KIND and not reasons[row]:
-            is_named[row] = named[path] - now <= idle
-            if following >= 0 and stream.paths[following] == path and stream.clock[following] - now <= idle // _POLLS:
-                n_repeats[row] = min(n_repeats[following] + 1, _POLLS)
-            following = row
-    return is_named, n_repeats
+                next_named[stream.sources[noted]] = stream.clock[noted]
+        is_named[row] = next_named[stream.paths[row]] - stream.clock[row] <= idle
+    return is_named
+
+
+@kernel
+def _link_repeats(stream: Stream, reasons: Ints, is_named: Flags, n_paths: int) -> Ints:
+    """Return the nearest earlier and later row with each row's path and referrer, and no named page between, or -1."""
+    repeats, latest, last_page = np.full((2, len(reasons)), -1), np.full(n_paths + 1, -1), -1
+    for row in range(len(reasons)):
+        if stream.kinds[row] > LAST_VIEW_KIND or reasons[row]:
+            continue
+        earlier, latest[stream.paths[row]] = latest[stream.paths[row]], row
+        if is_named[row]:
+            last_page = row
+        elif earlier > last_page and stream.sources[earlier] == stream.sources[row]:
+            repeats[0, row], repeats[1, earlier] = earlier, row
+    return repeats
+
+
+@step
+def _is_poll(stream: Stream, repeats: Ints, row: int, idle: int) -> bool:
+    n_repeats = 0
+    for direction in range(2):
+        other = repeats[direction, row]
+        while other >= 0 and n_repeats < _REPEATS and abs(stream.clock[other] - stream.clock[row]) <= idle:
+            other, n_repeats = repeats[direction, other], n_repeats + 1
+    return n_repeats == _REPEATS
 
 
 @step
 def _has_company(stream: Stream, row: int) -> bool:
     """Whether the same page asks for an asset straight afterwards, or for two more things, as no click does."""
-    n_others = 0
-    for later in range(row + 1, min(row + 50, len(stream.clock))):
+    has_asset, n_doubtful = False, 0
+    for later in range(row + 1, min(row + _MOST_ROWS_AHEAD, len(stream.clock))):
         if stream.clock[later] - stream.clock[row] > _QUICKEST_CLICK:
             break
         if stream.sources[later] == stream.sources[row] and stream.paths[later] != stream.paths[row]:
-            n_others += 2 if stream.kinds[later] == ASSET else stream.kinds[later] == DOUBTFUL
-    return n_others >= 2
+            has_asset |= stream.kinds[later] == ASSET
+            n_doubtful += stream.kinds[later] == DOUBTFUL
+    return has_asset or n_doubtful >= 2

@@ -1,4 +1,8 @@
-"""Sorting every line into kept, filtered or rejected, and making rows of those that the sessions need."""
+"""The first verdict on each line: it may be a view, it is filtered, or it is rejected.
+
+Possible views become rows, and so do *traces*: requests that are no views but show that a page was seen. `rows.py`
+explains the rows and their kinds. The last verdict comes after the shuffle, in `streams.py`.
+"""
 
 import re
 from collections import Counter
@@ -30,15 +34,15 @@ from krimp_spark.logs.sessions.reasons import Reason
 from krimp_spark.settings.schema import LogSettings
 
 _NO_ROW = -1
-_BUSIEST = 8
+_BUSIEST = 8  # so many of the busiest clients are counted, to tell whether one is a proxy
 
 
 @dataclass
 class LineCounts:
     """Counts over some lines. Those of two parts merge into the whole's."""
 
-    kept: int = 0  # the lines that may be views; the rest of the numbers count among these
-    n_with_own_key: int = 0
+    kept: int = 0  # the lines that may be views; the numbers that start with n_ count among these
+    n_with_own_key: int = 0  # they have the cookie, user or field that logs.visitor names
     n_with_id: int = 0
     n_without_status: int = 0
     n_taken_for_utc: int = 0
@@ -55,9 +59,9 @@ class LineCounts:
 class ParseOptions(NamedTuple):
     settings: LogSettings
     directive: str = ""  # the W3C #Fields in force
-    is_mixed: bool = False  # then agents are no part of a visitor's key, and what tells robots is kept
-    history_days: int = 0
-    sections: tuple[str, ...] = ()  # a trace keeps its path if that matches one of these, since it may be lost too
+    is_mixed: bool = False  # some views have an agent and some lack one, so agents are no part of a visitor's key
+    history_days: int = 0  # before the window, for `repair` to learn from
+    sections: tuple[str, ...] = ()  # globs of lost pages; a trace that matches keeps its path, as it may be lost too
 
 
 class RunPlace(NamedTuple):
@@ -70,7 +74,7 @@ class RunPlace(NamedTuple):
 class Classified(NamedTuple):
     rows: pa.RecordBatch  # as `rows.py` says, but with each host and referrer still as it was logged
     rejected: Ints  # places in the batch
-    reasons: pa.Array  # beside `rejected`
+    reasons: pa.Array  # why each of those fits no format
     counts: LineCounts
     profiles: list[LogProfile]  # one for each run of lines
 
@@ -84,10 +88,10 @@ class _Lines(NamedTuple):
     source: pa.Array  # the referrer's path, if that may be a page
     referrer: pa.Array  # its host
     host: pa.Array
-    traits: pa.Array
+    traits: pa.Array  # device, browser and system
     reason: Ints  # why it is no view, whatever its agent and its time
     agents_reason: Ints
-    is_sure: Flags
+    is_sure: Flags  # a header says that it is a navigation
     clients: visitors.Clients
     agent: Words
 
@@ -117,7 +121,7 @@ class _Lines(NamedTuple):
         )
 
     def visitors(self, clients: Words, options: ParseOptions) -> Words:
-        if options.is_mixed:  # a known robot is still not the person who shares its address
+        if options.is_mixed:  # a known robot is still not the person who shares its address, so its key differs
             return clients + (self.agents_reason > 0)
         return clients if options.settings.visitor == "address" else combined(clients, self.agent)
 
@@ -135,7 +139,7 @@ def classify_lines(batch: pa.Array, options: ParseOptions, runs: Sequence[RunPla
 
     reasons = np.where(lines.reason, lines.reason, lines.agents_reason)
     reasons[is_read & ~window.wanted(settings).holds(lines.time // 1000)] = Reason.OUTSIDE
-    filtered = np.bincount(reasons[(requests.outcome < 0) & ~kept])
+    filtered = np.bincount(reasons[(requests.outcome < 0) & ~kept])  # negative: read, blank or a comment
     counts = LineCounts(
         int(kept.sum()),
         n_with_own_key=int(np.count_nonzero(own_keys[kept])),
@@ -192,13 +196,16 @@ def _rows(
     """Make a row of each possible view, and one of all the like traces that a visitor leaves within an instant."""
     requests, settings = lines.requests, options.settings
     is_view = (kinds >= 0) & (kinds <= rows.LAST_VIEW_KIND)
+    # Whether forwarding headers can be believed is known only once all lines are read, so both keys are kept.
     keys = {"visitor": lines.visitors(lines.clients.nearest, options)}
     if lines.clients.first is not lines.clients.nearest:
         keys["relayed_visitor"] = lines.visitors(lines.clients.first, options)
     if settings.has_own_keys:
         keys["own_key"] = own_keys
 
-    traces, likeness = np.flatnonzero(kinds > rows.LAST_VIEW_KIND), (lines.time * 8 + kinds).view(np.uint64)
+    # `likeness` hashes everything that two traces must share to become one row.
+    traces = np.flatnonzero(kinds > rows.LAST_VIEW_KIND)
+    likeness = combined(lines.time.view(np.uint64), kinds.astype(np.uint64))
     sections = [re.sub("^[^/*]+", "", glob) for glob in options.sections]  # the paths lack their hosts as yet
     paths = only(lines.path, is_view | per_line(lines.path, globs.matches(lines.path.dictionary, sections), False))
     for texts in (paths, lines.source, lines.referrer, lines.host):

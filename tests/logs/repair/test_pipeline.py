@@ -62,6 +62,15 @@ def test_each_kind_of_loss_gives_figures_near_the_truth(cli, truth, loss):
     assert set(day.status) == {"repaired"}
 
 
+def test_short_gaps_get_back_the_views_at_their_edges_and_only_of_their_section(cli):
+    starts, is_shop = [hour + 0.5 for hour in range(30, 44)], "path.str.startswith('/shop/')"
+    lost = f"{is_shop} and 30 <= hour < 44 and 0.5 <= hour % 1 < 0.55"
+    gaps = "".join(shop.gap(start, start + 0.05, paths=["/shop/*"]) for start in starts)
+    added = repaired(cli, lost, gaps, n_days=2, per_day=6000).read("views").to_pandas().query("origin != 'logged'")
+    assert len(added) == pytest.approx(len(shop.requests(n_days=2, per_day=6000).query(lost)), rel=0.15)
+    assert added.page.str.startswith("/shop/").all()
+
+
 def test_the_three_tables_agree(two_losses):
     views, sessions = (two_losses.read(name).to_pandas() for name in ("views", "sessions"))
     views, sessions = views.astype({"session_id": str, "page": str, "origin": str}), sessions.set_index("session_id")

@@ -2,10 +2,11 @@ import json
 import random
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from examples import FIREFOX, at, written
 
-from krimp_spark.logs.sessions.duplicates import contexts
+from krimp_spark.logs.sessions.duplicates import contexts, request_ids
 
 
 def traffic(n_lines, per_second):
@@ -46,13 +47,20 @@ def test_two_layers_under_one_request_id_count_once(each_cli, tmp_path):
     def event(second, path, **fields):
         return json.dumps({"time": 1714557600 + second, "path": path, "status": 200} | fields) + "\n"
 
-    rays = [f"{number:016x}" for number in range(3)]
+    rays = [f"{number:016x}" for number in range(1, 4)]
     edge = [event(0, "/a", ip="192.0.2.1", agent=FIREFOX, RayID=ray) for ray in rays[:2]]
     edge += [event(9, "/b", ip="192.0.2.1", agent=FIREFOX, RayID="-")] * 2
     origin = [event(1, "/a", ip="10.0.0.1", cf_ray=f"{ray}-AMS") for ray in rays]
     result = each_cli.succeeds("sessionise", written(tmp_path / "logs", {"edge": edge + edge[:1], "origin": origin}))
     assert sorted(result.column("sessions", "page_views")) == [1, 4]
     assert result.manifest["counts"]["duplicates"] == 3
+
+
+def test_an_id_is_found_within_a_header_and_a_placeholder_is_none():
+    texts = [b"Root=1-5f-ab", b"Self=1-77-cd;Root=1-5f-ab", b"Root=1-5f-ac", b"undefined", b"00000000-0000"]
+    bare, relayed, other, *placeholders = request_ids(pa.array(texts).dictionary_encode())
+    assert bare == relayed != other
+    assert placeholders == [0, 0]
 
 
 def test_contexts_match_a_walk_to_either_side():
