@@ -1,7 +1,7 @@
-PYTHON ?= $(shell command -v python3.11 || command -v python3)
+PYTHON ?= $(shell command -v python3.15 || command -v python3)
 BIN := .venv/bin
 
-.PHONY: demo environment airflow-install test-airflow test-spark-3.5 test test-quick lint install benchmark-install prerequisites java
+.PHONY: demo environment airflow-install test-airflow test-oldest-spark test test-quick lint install benchmark-install prerequisites java
 
 demo: install
 	@$(BIN)/python -m krimp_spark.demo demo-output
@@ -29,8 +29,8 @@ airflow-install: .venv-airflow/installed
 test-airflow: .venv/installed-test airflow-install java
 	AIRFLOW_VENV=$(CURDIR)/.venv-airflow $(BIN)/pytest -m airflow
 
-test-spark-3.5: .venv-spark-3.5/installed java
-	.venv-spark-3.5/bin/pytest -m end_to_end
+test-oldest-spark: .venv-oldest-spark/installed java
+	.venv-oldest-spark/bin/pytest -m end_to_end
 
 benchmark-install: .venv/installed-benchmark
 
@@ -49,14 +49,14 @@ benchmark-install: .venv/installed-benchmark
 	@.venv-airflow/bin/pip install --quiet --disable-pip-version-check --requirement $<
 	@touch $@
 
-.venv-spark-3.5/installed: pyproject.toml | prerequisites
-	@$(PYTHON) -m venv .venv-spark-3.5
-	@.venv-spark-3.5/bin/pip install --quiet --disable-pip-version-check --editable . 'pyspark==3.5.*' chispa psutil pytest
+.venv-oldest-spark/installed: pyproject.toml | prerequisites
+	@$(PYTHON) -m venv .venv-oldest-spark
+	@.venv-oldest-spark/bin/pip install --quiet --disable-pip-version-check --editable . 'pyspark==4.1.*' chispa psutil pytest
 	@touch $@
 
 prerequisites:
-	@"$(PYTHON)" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || \
-		{ echo "Python 3.11 or later is missing. Install it, or name it: make PYTHON=/path/to/python3"; exit 1; }
+	@"$(PYTHON)" -c 'import sys; sys.exit(sys.version_info < (3, 15))' 2>/dev/null || \
+		{ echo "Python 3.15 or later is missing. Install it, or name it: make PYTHON=/path/to/python3"; exit 1; }
 	@"$(PYTHON)" -c 'import ensurepip, venv' 2>/dev/null || \
 		{ echo "Python's venv module is missing. On Debian and Ubuntu, install python3-venv."; exit 1; }
 

@@ -15,8 +15,6 @@ trap 'rm -rf "$work"' EXIT
 python3 -m pip list --format=freeze --exclude krimp-spark --disable-pip-version-check >"$work/versions.txt"
 python3 -m pip install --quiet --disable-pip-version-check --constraint "$work/versions.txt" --target "$work/packages" "$project"
 rm -rf "$work"/packages/{bin,share,pyspark,pyspark-*,py4j,py4j-*}
-# Python reads .pth files only in its own folders. setuptools needs its one to supply distutils to Spark 3.5.
-echo 'import os, site; site.addsitedir(os.path.dirname(__file__))' >"$work/packages/sitecustomize.py"
 (cd "$work/packages" && python3 -m krimp_spark.demo.warm_up)
 mkdir -p "$(dirname "$archive")"
 tar -C "$work/packages" -cf - . | gzip -1 >"$archive"

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import deepcopy
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import pandas as pd
 import pyarrow as pa
@@ -24,7 +24,7 @@ from krimp_spark.tables.reading import table_of
 from krimp_spark.tables.roles import IMPUTATION
 from krimp_spark.tables.table import Table
 
-Frame: TypeAlias = DataFrame | pd.DataFrame
+type Frame = DataFrame | pd.DataFrame
 
 
 class Opened(NamedTuple):

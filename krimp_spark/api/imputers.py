@@ -48,7 +48,7 @@ class KrimpImputer(_KrimpStage, Estimator["KrimpImputerModel"]):
         """Fit on these rows and fill them. Unlike a model's `transform`, it balances by default."""
         return self._fill(dataset, None)
 
-    def _fit(self, dataset: Frame) -> "KrimpImputerModel":
+    def _fit(self, dataset: Frame) -> KrimpImputerModel:
         model = KrimpImputerModel(**self._given())
         with opened(dataset, self._settings()) as given:
             model.fitted = impute(given.table, given.settings).model
@@ -101,7 +101,7 @@ class McmcImputer(_McmcStage, Estimator["McmcImputerModel"]):
     def fit_transform(self, dataset: Frame) -> Frame:
         return self._fill(dataset, None)
 
-    def _fit(self, dataset: Frame) -> "McmcImputerModel":
+    def _fit(self, dataset: Frame) -> McmcImputerModel:
         model = McmcImputerModel(**self._given())
         with opened(dataset, self._settings()) as given:
             model.fitted = mcmc(given.table, given.settings).model

@@ -29,7 +29,7 @@ class Effects(NamedTuple):
     cells: Ints
     changes: Ints
 
-    def merge(self, other: "Effects") -> "Effects":
+    def merge(self, other: Effects) -> Effects:
         cells, places = np.unique(np.append(self.cells, other.cells), return_inverse=True)
         return Effects(cells, np.bincount(places, np.append(self.changes, other.changes)).astype(np.int64))
 

@@ -62,8 +62,8 @@ def cover_index(rows: Itemsets, n_items: int) -> CoverIndex:
     holders = rows.holders(n_items)
     words = (rows.size + 63) // 64
     common = np.flatnonzero(holders.lengths >= _BITSET_DENSITY * rows.size).max(initial=-1) + 1
-    levels = min(_LEVELS, rows.lengths.max(initial=0) + 2)
-    free = np.zeros((levels, min(common, _BITSET_BYTES // (8 * levels * max(words, 1))), words), np.uint64)
+    levels = min(_LEVELS, int(rows.lengths.max(initial=0)) + 2)
+    free = np.zeros((levels, min(int(common), _BITSET_BYTES // (8 * levels * max(words, 1))), words), np.uint64)
     _mark_present(holders, free[PRESENT])
     free[1:] = free[PRESENT]
     spans = np.zeros((rows.size, 4), np.int64)

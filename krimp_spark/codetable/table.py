@@ -15,7 +15,7 @@ class CodeTable(NamedTuple):
     item_usage: Ints  # how often each item is left to be coded alone
 
     @classmethod
-    def standard(cls, item_supports: Ints) -> "CodeTable":
+    def standard(cls, item_supports: Ints) -> CodeTable:
         return cls(Itemsets.of([]), item_supports)
 
     @property
@@ -31,7 +31,7 @@ class CodeTable(NamedTuple):
         """Covers do not overlap, so the usages add up to each item's support."""
         return self.item_usage + self.patterns.item_counts(self.n_items)
 
-    def with_usage(self, usage: Ints) -> "CodeTable":
+    def with_usage(self, usage: Ints) -> CodeTable:
         return CodeTable(self.patterns._replace(counts=usage[self.n_items :]), usage[: self.n_items])
 
     def standard_lengths(self) -> Floats:

@@ -7,6 +7,9 @@ from typing import Any
 import click
 
 from krimp_spark import __version__
+lazy from krimp_spark.commands.job import run_job
+lazy from krimp_spark.errors import InputError
+lazy from krimp_spark.settings.loading import load_settings
 
 Decorator = Callable[[Any], Any]
 
@@ -125,13 +128,6 @@ _POOL = [
 ]
 
 
-class _Command(click.Command):
-    def parse_args(self, context: click.Context, arguments: list[str]) -> list[str]:
-        from krimp_spark.storage.filesystems import as_utf8
-
-        return super().parse_args(context, list(map(as_utf8, arguments)))
-
-
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(__version__, prog_name="krimp-spark")
 def main() -> None:
@@ -150,14 +146,8 @@ def main() -> None:
 
 def _command(name: str, text: str, options: list[Decorator], needs_output: bool = True) -> click.Command:
     def start(sources: tuple[str, ...], output: str | None, config: str | None, **overrides: Any) -> None:
-        from krimp_spark.errors import InputError
-        from krimp_spark.settings.loading import load_settings
-        from krimp_spark.storage.filesystems import local_name
-
         try:
-            settings = load_settings(config and local_name(config), overrides)
-            from krimp_spark.commands.job import run_job
-
+            settings = load_settings(config, overrides)
             run_job(name, sources, output, settings)
         except InputError as error:
             raise click.ClickException(str(error)) from None
@@ -166,7 +156,7 @@ def _command(name: str, text: str, options: list[Decorator], needs_output: bool 
     output = click.option("--output", required=needs_output, metavar="DIR", help=about)
     for option in reversed([*options, output, *_COMMON]):
         start = option(start)
-    return main.command(name, cls=_Command, help=text)(start)
+    return main.command(name, help=text)(start)
 
 
 run = _command(
@@ -192,4 +182,4 @@ promote = _command("promote", "Score two models on a table, and write the better
 @main.command("settings")
 def print_settings() -> None:
     """Print every setting, explained and at its default."""
-    click.echo(files("krimp_spark.settings").joinpath("settings.toml").read_text(encoding="utf-8"), nl=False)
+    click.echo(files("krimp_spark.settings").joinpath("settings.toml").read_text(), nl=False)

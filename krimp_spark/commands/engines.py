@@ -9,6 +9,8 @@ from krimp_spark.partitions.threads import Threads
 from krimp_spark.settings.schema import SparkSettings
 from krimp_spark.storage.catalog import may_name_a_table
 from krimp_spark.storage.filesystems import needs_hadoop
+lazy from krimp_spark.commands.session import start_spark
+lazy from krimp_spark.partitions.spark import Spark
 
 
 def start_engine(name: str, inputs: Sequence[str], output: str | None, settings: SparkSettings) -> Engine:
@@ -16,9 +18,6 @@ def start_engine(name: str, inputs: Sequence[str], output: str | None, settings:
     is_needed = any(map(needs_hadoop, [*inputs, output or ""])) or (has_java() and any(map(may_name_a_table, inputs)))
     if not is_asked_for and not is_needed:
         return Threads()
-    from krimp_spark.commands.session import start_spark
-    from krimp_spark.partitions.spark import Spark
-
     return Spark(start_spark(name, settings), settings.partitions)
 
 

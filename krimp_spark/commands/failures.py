@@ -36,7 +36,7 @@ def _explained(text: str) -> InputError:
         return InputError("The disk of Spark's temporary folder is full. Free some space, or set spark.local.dir.")
     if "OutOfMemoryError" in text:
         return InputError("Spark ran out of memory. Raise spark.driver.memory or spark.executor.memory.")
-    named = _FILE.search(text)  # Spark 3.5 seldom says which
+    named = _FILE.search(text)
     file = re.sub("^file:/+", "/", unquote(named[1])) if named else "A file"
     for signs, cause in _CAUSES.items():
         if re.search(signs, text):

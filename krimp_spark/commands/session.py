@@ -20,12 +20,6 @@ _DEFAULTS = {
     "spark.sql.execution.arrow.maxRecordsPerBatch": "50000",
     "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
     "spark.sql.session.timeZone": "UTC",
-    # Spark 4's own defaults. 3.5 would refuse ancient dates.
-    **{
-        f"spark.sql.parquet.{kind}RebaseModeIn{way}": "CORRECTED"
-        for kind in ("datetime", "int96")
-        for way in ("Read", "Write")
-    },
 }
 _LOCAL_DEFAULTS = {
     "spark.driver.memory": "4g",

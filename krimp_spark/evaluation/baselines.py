@@ -4,6 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+lazy from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
+lazy from statsmodels.robust.norms import AndrewWave, HuberT, TukeyBiweight, estimate_location
 
 from krimp_spark.evaluation.grid import HOLE
 from krimp_spark.evaluation.task import Answer, Task
@@ -46,27 +48,19 @@ def distribution(task: Task) -> Answer:
 
 
 def tukey(task: Task) -> Answer:
-    from statsmodels.robust.norms import TukeyBiweight
-
     return _m_estimate(task, TukeyBiweight(9), 1)
 
 
 def huber(task: Task) -> Answer:
-    from statsmodels.robust.norms import HuberT
-
     return _m_estimate(task, HuberT(1.5), _NORMAL_MAD)
 
 
 def andrews(task: Task) -> Answer:
-    from statsmodels.robust.norms import AndrewWave
-
     return _m_estimate(task, AndrewWave(2), 1)  # the wave ends at 2 pi
 
 
 def tree(task: Task) -> Answer:
     """A decision tree for each column, on all the others. Holes among those go down the branch that suits them."""
-    from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
-
     n_variables = task.target.codes.shape[1]
     train, target = (np.where(grid.holes, np.nan, np.hstack(grid)) for grid in (task.train, task.target))
     completed = np.hstack([_each_variable(task, lambda *_: 0), _each_field(task, lambda *_: 0)])
@@ -89,7 +83,6 @@ def _ranked(cells: Floats, among: Floats) -> Floats:
 
 def _m_estimate(task: Task, norm: Any, mad_per_unit: float) -> Answer:
     """As in Hoaglin, Mosteller and Tukey, constants count median absolute deviations; Huber's counts standard ones."""
-    from statsmodels.robust.norms import estimate_location
 
     def location(seen: Floats, _count: int) -> float:
         median = float(np.median(seen))

@@ -26,10 +26,10 @@ class Grid(NamedTuple):
         """Which cells are holes, in the columns of `codes` followed by those of `numbers`."""
         return np.hstack([self.codes == HOLE, np.isnan(self.numbers)])
 
-    def take(self, rows: Ints | Flags) -> "Grid":
+    def take(self, rows: Ints | Flags) -> Grid:
         return Grid(self.codes[rows], self.numbers[rows])
 
-    def without(self, cells: Flags) -> "Grid":
+    def without(self, cells: Flags) -> Grid:
         of_codes, of_numbers = np.hsplit(cells, [self.codes.shape[1]])
         return Grid(np.where(of_codes, HOLE, self.codes), np.where(of_numbers, np.nan, self.numbers))
 

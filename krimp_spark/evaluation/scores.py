@@ -28,7 +28,7 @@ class Scorer:
     """
 
     def __init__(
-        self, truth: Grid, legend: Legend, epsilon: float, min_support: int, whole: "Scorer | None" = None
+        self, truth: Grid, legend: Legend, epsilon: float, min_support: int, whole: Scorer | None = None
     ) -> None:
         self.truth, self.legend, self.epsilon = truth, legend, epsilon
         self.transactions = legend.transactions(truth.codes)
@@ -84,7 +84,7 @@ class Scorer:
         absolute = by_column(np.abs((numbers if answer.medians is None else answer.medians) - truth)[hidden])
         variances = by_column(self.variances[fields])
         relative = np.divide(squared, variances, out=np.zeros(len(squared)), where=variances > 0)
-        scores = {"mse": squared.mean(), "mad": absolute.mean(), "relative_mse": 100 * relative.mean()}
+        scores: Scores = {"mse": squared.mean(), "mad": absolute.mean(), "relative_mse": 100 * relative.mean()}
         if answer.interval:
             scores["coverage"] = 100 * np.mean(((answer.interval[0] <= truth) & (truth <= answer.interval[1]))[hidden])
         return scores

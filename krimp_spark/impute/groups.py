@@ -28,9 +28,9 @@ class GroupedFiller(NamedTuple):
     choice: str
     stream: int
     n_shards: int
-    outside_gaps: "Filler"
-    shared: "Filler"  # for the rows in a gap whose group has no completer
-    by_group: dict[GapGroup, "Filler"]
+    outside_gaps: Filler
+    shared: Filler  # for the rows in a gap whose group has no completer
+    by_group: dict[GapGroup, Filler]
 
     def fills(self, rows: Rows) -> Itemsets:
         """Return, for each row, the items that are filled in."""

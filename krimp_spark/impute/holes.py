@@ -50,12 +50,12 @@ class HoleProfile(NamedTuple):
     @classmethod
     def gather(
         cls, blocks: Partitions[Rows], kinds: HoleKinds, n_items: int, sample_rows: int = SAMPLE_ROWS
-    ) -> "HoleProfile":
+    ) -> HoleProfile:
         """Profile all blocks. Each of the two samples has at most `sample_rows` rows."""
         return blocks.map(partial(cls.of, kinds=kinds, n_items=n_items, sample_rows=sample_rows)).reduce(cls.merge)
 
     @classmethod
-    def of(cls, rows: Rows, kinds: HoleKinds, n_items: int, sample_rows: int) -> "HoleProfile":
+    def of(cls, rows: Rows, kinds: HoleKinds, n_items: int, sample_rows: int) -> HoleProfile:
         in_gap = kinds.with_unknown_members(rows)
         groups = [group for group, _ in islice(gap_groups(rows, kinds), MOST_GAP_GROUPS + 1)]
         # A row that seems to show no member may show one that is not in the vocabulary.
@@ -68,7 +68,7 @@ class HoleProfile(NamedTuple):
             frozenset(groups),
         )
 
-    def merge(self, other: "HoleProfile") -> "HoleProfile":
+    def merge(self, other: HoleProfile) -> HoleProfile:
         gaps, others = self.gaps.merge(other.gaps), self.others.merge(other.others)
         groups = frozenset(islice(self.groups | other.groups, MOST_GAP_GROUPS + 1))
         return HoleProfile(gaps, others, self.supports + other.supports, self.holes + other.holes, groups)

@@ -18,7 +18,7 @@ class Rows(NamedTuple):
     keys: Words  # random, and fixed by each row's id and the seed
 
     @classmethod
-    def concat(cls, *parts: "Rows") -> "Rows":
+    def concat(cls, *parts: Rows) -> Rows:
         return cls(
             Itemsets.concat([part.observed for part in parts]),
             Itemsets.concat([part.holes for part in parts]),
@@ -29,7 +29,7 @@ class Rows(NamedTuple):
     def size(self) -> int:
         return len(self.keys)
 
-    def take(self, chosen: Ints | Flags) -> "Rows":
+    def take(self, chosen: Ints | Flags) -> Rows:
         return Rows(self.observed.take(chosen), self.holes.take(chosen), self.keys[chosen])
 
 
@@ -49,7 +49,7 @@ class HoleKinds(NamedTuple):
     def with_unknown_members(self, rows: Rows) -> Flags:
         return self.among(rows, ~self.is_cell)
 
-    def without(self, kinds: list[int], items: Flags) -> "HoleKinds":
+    def without(self, kinds: list[int], items: Flags) -> HoleKinds:
         """The same kinds, but holes of the given ones are never filled, nor is any with a flagged item."""
         dropped = np.isin(self.options.owners, kinds) | items[self.options.items]
         return self._replace(options=self.options.keep_entries(~dropped))
@@ -63,13 +63,13 @@ class Sample(NamedTuple):
     budget: int
 
     @classmethod
-    def of(cls, rows: Rows, budget: int) -> "Sample":
+    def of(cls, rows: Rows, budget: int) -> Sample:
         lowest = lowest_keys(rows.keys, budget)
         lengths = (rows.observed.lengths + rows.holes.lengths)[lowest]
         items_before = np.cumsum(lengths) - lengths
         return cls(rows.take(lowest[items_before < ITEMS_PER_ROW * budget]), rows.size, budget)
 
-    def merge(self, other: "Sample") -> "Sample":
+    def merge(self, other: Sample) -> Sample:
         merged = Sample.of(Rows.concat(self.rows, other.rows), self.budget)
         return merged._replace(population=self.population + other.population)
 
@@ -81,7 +81,7 @@ class RowSummary(NamedTuple):
     sample: Sample
 
     @classmethod
-    def gather(cls, blocks: Partitions[Rows], budget: int, sample_rows: int) -> "RowSummary":
+    def gather(cls, blocks: Partitions[Rows], budget: int, sample_rows: int) -> RowSummary:
         def of(rows: Rows) -> RowSummary:
             return cls(_distinct_within([rows.observed], budget), Sample.of(rows, min(budget, sample_rows)))
 

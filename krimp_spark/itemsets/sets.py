@@ -22,7 +22,7 @@ class Itemsets(NamedTuple):
     counts: Ints  # int64
 
     @classmethod
-    def of(cls, sets: Iterable[Iterable[int]], counts: Iterable[int] | None = None) -> "Itemsets":
+    def of(cls, sets: Iterable[Iterable[int]], counts: Iterable[int] | None = None) -> Itemsets:
         lists = [sorted(set(items)) for items in sets]
         return cls(
             starts_of(np.array([len(items) for items in lists], np.int64)),
@@ -31,12 +31,12 @@ class Itemsets(NamedTuple):
         )
 
     @classmethod
-    def from_pairs(cls, owners: Ints, items: Ints, size: int) -> "Itemsets":
+    def from_pairs(cls, owners: Ints, items: Ints, size: int) -> Itemsets:
         """`size` sets, given as (set, item) pairs in any order and perhaps repeated."""
         return cls(*_group(owners.astype(np.int64), items.astype(np.int32), size), np.ones(size, np.int64))
 
     @classmethod
-    def concat(cls, parts: Sequence["Itemsets"]) -> "Itemsets":
+    def concat(cls, parts: Sequence[Itemsets]) -> Itemsets:
         parts = parts or [cls.of([])]
         return cls(
             starts_of(np.concatenate([part.lengths for part in parts])),
@@ -60,16 +60,16 @@ class Itemsets(NamedTuple):
     def at(self, index: int) -> Ints:
         return self.items[self.starts[index] : self.starts[index + 1]]
 
-    def take(self, chosen: Ints | Flags) -> "Itemsets":
+    def take(self, chosen: Ints | Flags) -> Itemsets:
         indexes = np.flatnonzero(chosen) if chosen.dtype == bool else chosen.astype(np.int64, copy=False)
         starts = starts_of(self.starts[indexes + 1] - self.starts[indexes])
         return Itemsets(starts, _gather(self, indexes, starts), self.counts[indexes])
 
-    def keep_entries(self, kept: Flags) -> "Itemsets":
+    def keep_entries(self, kept: Flags) -> Itemsets:
         """The same sets, with only the flagged entries of `items`."""
         return Itemsets(starts_of(kept)[self.starts], self.items[kept], self.counts)
 
-    def union(self, other: "Itemsets") -> "Itemsets":
+    def union(self, other: Itemsets) -> Itemsets:
         """Each set joined with its counterpart in `other`."""
         owners = np.concatenate([self.owners, other.owners])
         joined = Itemsets.from_pairs(owners, np.concatenate([self.items, other.items]), self.size)
@@ -83,7 +83,7 @@ class Itemsets(NamedTuple):
         """For each set, the sum of its items' values."""
         return np.bincount(self.owners, values[self.items], self.size).astype(np.float64, copy=False)
 
-    def holders(self, n_items: int) -> "Itemsets":
+    def holders(self, n_items: int) -> Itemsets:
         """The transpose: for each item, the sets that hold it."""
         starts = starts_of(np.bincount(self.items, minlength=n_items))
         return Itemsets(starts, _transpose(self, starts), np.ones(n_items, np.int64))
@@ -93,7 +93,7 @@ class Itemsets(NamedTuple):
         buffers = [None, pa.py_buffer(4 * self.starts), pa.py_buffer(self.items.astype(">i4"))]
         return pa.Array.from_buffers(pa.large_binary(), self.size, buffers)
 
-    def is_in(self, others: "Itemsets") -> Flags:
+    def is_in(self, others: Itemsets) -> Flags:
         return pc.is_in(self.as_bytes(), others.as_bytes()).to_numpy(zero_copy_only=False)
 
     def classes(self) -> Ints:
@@ -101,7 +101,7 @@ class Itemsets(NamedTuple):
         encoded = self.as_bytes().dictionary_encode()
         return (pc.rank(encoded.dictionary).to_numpy().astype(np.int64) - 1)[encoded.indices.to_numpy()]
 
-    def distinct(self) -> "Itemsets":
+    def distinct(self) -> Itemsets:
         """Equal sets merged and their counts summed, in an order that depends on content alone."""
         classes = self.classes()
         counts = np.bincount(classes, self.counts).astype(np.int64)

@@ -32,7 +32,7 @@ class Vocabulary:
     ordered: tuple[str, ...] = ()  # the columns whose values' texts sort in their true order
 
     @classmethod
-    def of(cls, counts: Mapping[Column, Mapping[str, int]], ordered: Iterable[str] = ()) -> "Vocabulary":
+    def of(cls, counts: Mapping[Column, Mapping[str, int]], ordered: Iterable[str] = ()) -> Vocabulary:
         """Number the values from frequent to rare, which is the order that the kernels like."""
         items = sorted(
             (-count, position, value)

@@ -30,7 +30,7 @@ class SourceLocator(_CacheLocator):
         self._function, self._py_file = function, function.__code__.co_filename
 
     @classmethod
-    def from_function(cls, function: Callable[..., Any], _file: str) -> "SourceLocator":
+    def from_function(cls, function: Callable[..., Any], _file: str) -> SourceLocator:
         return cls(function)
 
     def get_cache_path(self) -> str:
@@ -85,4 +85,4 @@ def _with_imports(module: str) -> set[str]:
 @cache
 def _source(module: str) -> str:
     file = _PACKAGE.parent / f"{module.replace('.', '/')}.py"
-    return file.read_text(encoding="utf-8") if file.is_file() else ""
+    return file.read_text() if file.is_file() else ""

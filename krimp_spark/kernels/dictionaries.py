@@ -2,14 +2,12 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
-
-Key = TypeVar("Key")
 
 _MOST_COUNTED, _MOST_REMEMBERED = 10_000, 200_000
 
@@ -116,7 +114,7 @@ def counted(texts: pa.Array) -> Counter[str]:
     return counts
 
 
-def most_frequent(counts: Counter[Key], rest: Key) -> Counter[Key]:
+def most_frequent[Key](counts: Counter[Key], rest: Key) -> Counter[Key]:
     """Bounded, for the driver. The long tail counts as `rest`."""
     if len(counts) <= _MOST_COUNTED:
         return counts

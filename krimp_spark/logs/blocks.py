@@ -50,7 +50,7 @@ class LineSummary(NamedTuple):
     directive: str = ""  # the one in force at the end
     profile: LogProfile = LogProfile()
 
-    def then(self, later: "LineSummary") -> "LineSummary":
+    def then(self, later: LineSummary) -> LineSummary:
         """Return the summary of these lines followed by the later ones."""
         reject = later.first_reject and later.first_reject._replace(line=self.n_lines + later.first_reject.line)
         return LineSummary(
@@ -134,7 +134,7 @@ def _json_keys(run: Run, options: ParseOptions) -> dict[int, str]:
 
     try:
         record = json.loads(run.lines[0].as_py())
-    except (ValueError, IndexError, RecursionError):
+    except ValueError, IndexError, RecursionError:
         return {}
     found = keys.best_names(leaves(record, ""), grammar(options.settings, options.directive).keys)
     return found if found.keys() & {keys.ROLES["path"], keys.ROLES["request"]} else {}

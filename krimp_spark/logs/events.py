@@ -22,6 +22,7 @@ from krimp_spark.storage.sources import ROW_NUMBER, selected
 from krimp_spark.storage.text import SplitName, read_text, unpacked
 from krimp_spark.tables.csv import csv_column, csv_records, is_empty
 from krimp_spark.tables.csv_header import Header
+lazy from krimp_spark.storage.dataframes import frame_within
 
 _NEEDS = {"time": {v.TIME}, "address": {v.ADDRESS, v.FORWARDED, v.CLIENT, v.VISITOR}, "path": {v.PATH, v.REQUEST}}
 _ESCAPES = {"\\": "\\\\", '"': '\\"', "\n": "\\n", "\r": "\\r", "\t": "\\t"}
@@ -69,7 +70,6 @@ def read_frame(
     engine: Engine, frame: Any, name: str, settings: LogSettings, needed: window.Span
 ) -> tuple[Partitions[Run], window.Span]:
     """Also return the span of the events, if some are left unread. They can be only where the site's hosts are set."""
-    from krimp_spark.storage.dataframes import frame_within
 
     def time_column(schema: pa.Schema) -> str:
         return ".".join(_paths_by_role(schema, name, settings)[v.TIME])

@@ -24,6 +24,7 @@ from krimp_spark.partitions.interface import Engine, Partitions
 from krimp_spark.partitions.progress import stage
 from krimp_spark.settings.schema import VISITOR_KEY, Settings
 from krimp_spark.tables.columns import with_columns
+lazy from krimp_spark.logs.sessions.robots import robot_marker  # it brings in all of `impute`
 
 _TRAINING_VIEWS = 300_000  # of each kind, with agents and without, to learn robots from
 
@@ -60,8 +61,6 @@ def sessionise(engine: Engine, sources: Sequence[Any], settings: Settings, histo
     streams = _streams(parsed, site, rules)
     if not whole.is_mixed or not any(file.profile.n_without_agent for file in parsed.summary.files.values()):
         return Sessionised(parsed, site, rules, streams, "too few lines have an agent to learn from")
-    from krimp_spark.logs.sessions.robots import robot_marker  # it brings in all of `impute`
-
     try:
         with stage("robots", "Telling robots where there are no agents"):
             marker = robot_marker(_training_streams(parsed, site, rules) or streams, settings.seed)

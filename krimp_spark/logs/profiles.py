@@ -44,10 +44,10 @@ class LogProfile(NamedTuple):
     sample_rates: Counter[str] = _NONE  # as the lines state them
 
     @classmethod
-    def of_all(cls, profiles: Iterable["LogProfile"]) -> "LogProfile":
+    def of_all(cls, profiles: Iterable[LogProfile]) -> LogProfile:
         return reduce(cls.merge, profiles, cls())
 
-    def merge(self, other: "LogProfile") -> "LogProfile":
+    def merge(self, other: LogProfile) -> LogProfile:
         sums: Iterable[Any] = (own + theirs for own, theirs in zip(self[1:], other[1:], strict=True))  # type: ignore[operator]
         return LogProfile(self.span.hull(other.span), *sums)
 

@@ -14,6 +14,8 @@ from krimp_spark.storage.catalog import catalog_table
 from krimp_spark.storage.filesystems import can_list_files
 from krimp_spark.storage.locations import File, Location, distinct_files, matching
 from krimp_spark.storage.text import SplitName, codec_of, ending_of, read_text
+lazy from krimp_spark.storage import hadoop
+lazy from krimp_spark.storage.dataframes import parquet_frame
 
 _LONGEST_KEPT = MAX_LINE_BYTES + 1000  # enough of a line's end to show that it is too long
 _UNREADABLE = {
@@ -59,8 +61,6 @@ class Logs(NamedTuple):
             by_reader.setdefault(_reader(file, settings), []).append(file)
         parts = [read(engine, files, parse if read is _read_lines else settings) for read, files in by_reader.items()]
         if self.unlisted:
-            from krimp_spark.storage import hadoop
-
             parts.append(hadoop.read_text(engine.spark, self.unlisted, parse, _LONGEST_KEPT))
         skipped = window.NEVER
         for name, frame in self.tables.items():
@@ -87,8 +87,6 @@ def open_logs(engine: Engine, sources: Sequence[Any], settings: LogSettings) -> 
     if remote := [
         file.location for file in files.values() if file.location.needs_hadoop and _is_parquet(file, settings)
     ]:
-        from krimp_spark.storage.dataframes import parquet_frame
-
         tables[str(remote[0].parent)] = parquet_frame(engine, remote)
         for place in remote:
             del files[place.uri]

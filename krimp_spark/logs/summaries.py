@@ -19,7 +19,7 @@ class LogSummary(NamedTuple):
     names: set[tuple[int, str]]  # the JSON keys or the columns that were used, each with its role
 
     @classmethod
-    def gather(cls, blocks: Partitions[ParsedBlock]) -> "LogSummary":
+    def gather(cls, blocks: Partitions[ParsedBlock]) -> LogSummary:
         def of(block: ParsedBlock) -> _Part:
             return block.classified.counts, [(r.split, r.first_line, r.summary) for r in block.runs], block.names
 

@@ -17,13 +17,13 @@ class Span(NamedTuple):
     def holds(self, times: Ints) -> Flags:
         return (times >= self.start) & (times < self.end)
 
-    def widened(self, seconds: float) -> "Span":
+    def widened(self, seconds: float) -> Span:
         return Span(self.start - seconds, self.end + seconds)
 
-    def hull(self, other: "Span") -> "Span":
+    def hull(self, other: Span) -> Span:
         return Span(min(self.start, other.start), max(self.end, other.end))
 
-    def meets(self, other: "Span") -> bool:
+    def meets(self, other: Span) -> bool:
         return self.start <= other.end and other.start <= self.end
 
 

@@ -29,7 +29,7 @@ class _Rows(NamedTuple):
     changes: list[tuple[Ints, Ints]]  # [column]: the rows that it has and the next has not, and the reverse
 
     @classmethod
-    def of(cls, rows: Floats, terms: Terms) -> "_Rows":
+    def of(cls, rows: Floats, terms: Terms) -> _Rows:
         design, values = map(np.ascontiguousarray, np.hsplit(rows, [-len(terms.order)]))
         patterns = Patterns.of(values)
         needs = terms.needed_for(~patterns.missing)

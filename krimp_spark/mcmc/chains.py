@@ -34,7 +34,7 @@ class Probes(NamedTuple):
     columns: Ints
 
     @classmethod
-    def of(cls, design: Floats, values: Floats) -> "Probes":
+    def of(cls, design: Floats, values: Floats) -> Probes:
         """Where a column has too few holes, some are made."""
         rows = np.argsort(~np.isnan(values), axis=0, kind="stable")[:_PROBES].ravel()
         columns = np.arange(len(rows)) % values.shape[1]
@@ -57,8 +57,8 @@ class Round(NamedTuple):
     coefficients: Floats  # the posterior mean, and then the draws that are kept
     covariances: Floats
 
-    def plus(self, other: "Round") -> "Round":
-        return Round(*map(np.add, self, other))
+    def plus(self, other: Round) -> Round:
+        return Round(*map(np.add, self, other, strict=True))
 
 
 class Posterior(NamedTuple):
@@ -116,7 +116,7 @@ class ChainRunner(NamedTuple):
             trace, total = [], Parameters(np.zeros(()), np.zeros(()))
             steps = islice(chain, DRAWS // 2 * spacing, (DRAWS // 2 + DRAWS) * spacing)
             for number, draw in enumerate(steps, 1):
-                total = Parameters(*map(np.add, total, draw))
+                total = Parameters(*map(np.add, total, draw, strict=True))
                 if number % spacing == 0:
                     trace.append(self.probes.measure(draw))
                 if number * n_each // (DRAWS * spacing) > len(kept):
@@ -142,7 +142,7 @@ def converged(
         state = f"after {DRAWS * spacing:,} steps, R-hat is {rhats.max():.2f} and {sizes.min():.0f} draws are effective"
         log.info(f"MCMC: {state}")
         if rhats.max() <= RHAT and sizes.min() >= needed:
-            mean, *draws = map(Parameters, coefficients, covariances)
+            mean, *draws = map(Parameters, coefficients, covariances, strict=True)
             worst = {_title(at, fields): traces[..., at] for at in np.argsort(-rhats)[:_TRACES].tolist()}
             return Posterior(mean, draws, float(rhats.max()), float(sizes.min()), DRAWS * spacing, worst)
         if spacing >= widest:

@@ -14,7 +14,7 @@ class Donors(NamedTuple):
     values: Floats  # ascending within a pool
 
     @classmethod
-    def of(cls, predictions: Floats, values: Floats, noise: float) -> "Donors":
+    def of(cls, predictions: Floats, values: Floats, noise: float) -> Donors:
         """Pools are narrow beside both the noise and the signal, so that they blur neither."""
         width = min(noise, predictions.std()) * max(0.5, 3 / np.sqrt(len(values))) + 1e-6
         _, pools, sizes = np.unique(np.rint(predictions / width), return_inverse=True, return_counts=True)

@@ -32,7 +32,7 @@ class _Cells(NamedTuple):
     kind_columns: Ints
 
     @classmethod
-    def of(cls, design: Floats, values: Floats, observed: Flags) -> "_Cells":
+    def of(cls, design: Floats, values: Floats, observed: Flags) -> _Cells:
         """Rows go by their number of cells, so that the processor foresees where each one ends."""
         lengths, width = observed.sum(axis=1), values.shape[1]
         order = np.argsort(lengths, kind="stable")[np.sum(lengths == 0) :]

@@ -31,7 +31,7 @@ class Patterns(NamedTuple):
     of_row: Ints
 
     @classmethod
-    def of(cls, values: Floats) -> "Patterns":
+    def of(cls, values: Floats) -> Patterns:
         missing = np.isnan(values)
         packed = np.ascontiguousarray(np.packbits(missing, axis=1))
         codes = pa.Array.from_buffers(pa.binary(packed.shape[1]), len(packed), [None, pa.py_buffer(packed)])

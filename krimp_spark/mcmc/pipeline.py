@@ -145,7 +145,7 @@ def _count_holes(table: Table, model: NormalModel, profile: Profile, settings: S
     if rules or any(field.key is not None for field in fields):
         batches = table.batches(model.layout.columns + [name for condition in rules.values() for name in condition])
         holes = batches.map(partial(_holes, fields, settings))
-        counts = holes.map(partial(np.sum, axis=0)).reduce(np.add).tolist()
+        counts = holes.map(lambda own: np.array(own.sum(axis=0))).reduce(np.add).tolist()
     else:
         counts = [profile.n_rows - profile.extents[field.column].n_observed for field in fields]
     return {field: count for field, count in zip(fields, counts, strict=True) if count}

@@ -32,7 +32,7 @@ class Scale(NamedTuple):
     from_donors: bool
 
     @classmethod
-    def of(cls, values: Floats, extent: Extent, bounds: tuple[float, float] | None, transform: bool) -> "Scale":
+    def of(cls, values: Floats, extent: Extent, bounds: tuple[float, float] | None, transform: bool) -> Scale:
         """From a sample of the observed values. A skewed column gets the power that leaves it least so."""
         sizes = np.append(np.abs(values[values != 0]), [1.0] * (not values.any()))
         unit = np.median(sizes) if extent.low < 0 else sizes.min() / (1 if extent.whole else 10)
@@ -44,11 +44,11 @@ class Scale(NamedTuple):
             return min(options, key=lambda option: abs(_skewness(option.to_model(values))))
         return options[POWERS.index(1)]
 
-    def with_power(self, power: float, values: Floats) -> "Scale":
+    def with_power(self, power: float, values: Floats) -> Scale:
         scores = self._replace(power=power, centre=0, spread=1).to_model(values)
         return self._replace(power=power, centre=scores.mean(), spread=scores.std() if np.ptp(scores) else np.inf)
 
-    def tamed(self, extent: Extent) -> "Scale":
+    def tamed(self, extent: Extent) -> Scale:
         """Undoing a logarithm or a root turns a slightly long tail into absurd values, so they get a limit."""
         if self.power >= 1:
             return self

@@ -19,7 +19,7 @@ class SufficientStatistics(NamedTuple):
     size: int  # a bound on the number of rows here, which merging never lowers
 
     @classmethod
-    def of(cls, rows: Floats, counts: Floats | None = None) -> "SufficientStatistics":
+    def of(cls, rows: Floats, counts: Floats | None = None) -> SufficientStatistics:
         counts = np.ones(len(rows)) if counts is None else counts
         patterns, width = Patterns.of(rows), rows.shape[1]
         totals = np.bincount(patterns.of_row, counts)
@@ -35,10 +35,10 @@ class SufficientStatistics(NamedTuple):
             part_counts.append(totals[pattern] * (np.arange(len(factor)) == 0))
         return cls(np.concatenate(parts), np.concatenate(part_counts), int(np.minimum(totals, width).sum()))
 
-    def merge(self, other: "SufficientStatistics") -> "SufficientStatistics":
+    def merge(self, other: SufficientStatistics) -> SufficientStatistics:
         return SufficientStatistics.of(np.concatenate([self.rows, other.rows]), np.append(self.counts, other.counts))
 
-    def in_canonical_order(self) -> "SufficientStatistics":
+    def in_canonical_order(self) -> SufficientStatistics:
         """A chain gives each row its own noise, so the order must not depend on how the rows arrived."""
         order = np.lexsort(np.vstack([self.rows.T[::-1], Patterns.of(self.rows).of_row]))
         return SufficientStatistics(self.rows[order], self.counts[order], self.size)

@@ -28,7 +28,7 @@ class Structure(NamedTuple):
     evidence: float  # the fewest sampled rows for each term of a regression
 
     @classmethod
-    def of(cls, design: Floats, values: Floats, n_full: int) -> "Structure":
+    def of(cls, design: Floats, values: Floats, n_full: int) -> Structure:
         observed, evidence, rank, terms = ~np.isnan(values), np.inf, 0, None
         if n_full:
             terms = Terms.of(design, observed[:, :n_full])
@@ -53,7 +53,7 @@ class Structure(NamedTuple):
         # A regression on expected values has the slopes of one on the values themselves.
         expected = completed(full.mode[0], Patterns.of(first), design, first)
         factors = FactorModel(np.hstack([design, expected]), rest, self.rank)
-        return lambda random: map(_joined, full.chain(random), factors.chain(random))
+        return lambda random: map(_joined, full.chain(random), factors.chain(random), strict=True)
 
 
 def _joined(first: Parameters, rest: Parameters) -> Parameters:

@@ -23,7 +23,7 @@ class Terms(NamedTuple):
     counts: Floats  # [place]: observed rows
 
     @classmethod
-    def of(cls, design: Floats, observed: Flags) -> "Terms":
+    def of(cls, design: Floats, observed: Flags) -> Terms:
         order = np.argsort(-observed.sum(axis=0), kind="stable")
         observed = observed[:, order]
         together = observed.T.astype(float) @ observed

@@ -7,14 +7,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial, reduce
-from typing import Any, Generic, TypeVar
-
-Block = TypeVar("Block")
-Result = TypeVar("Result")
-Split = TypeVar("Split")
+from typing import Any
 
 
-class Partitions(ABC, Generic[Block]):
+class Partitions[Block](ABC):
     """A lazy collection of blocks. Whatever a function refers to is sent to the workers along with it.
 
     Blocks come in any size and order, so a merge must be associative and commutative.
@@ -26,19 +22,21 @@ class Partitions(ABC, Generic[Block]):
         """How many blocks can be worked on at once. No result may depend on it."""
 
     @abstractmethod
-    def stream(self, function: Callable[[Iterable[Block]], Iterable[Result]]) -> "Partitions[Result]":
+    def stream[Result](self, function: Callable[[Iterable[Block]], Iterable[Result]]) -> Partitions[Result]:
         """Lazily pass each worker's blocks through a function, which may join, split or drop them."""
 
-    def map(self, function: Callable[[Block], Result]) -> "Partitions[Result]":
+    def map[Result](self, function: Callable[[Block], Result]) -> Partitions[Result]:
         """Lazily apply a function to each block."""
         return self.stream(partial(map, function))
 
-    def flat_map(self, function: Callable[[Block], Iterable[Result]]) -> "Partitions[Result]":
+    def flat_map[Result](self, function: Callable[[Block], Iterable[Result]]) -> Partitions[Result]:
         """Lazily replace each block by those that a function gives for it."""
         return self.stream(lambda blocks: (result for block in blocks for result in function(block)))
 
     @abstractmethod
-    def shuffle(self: "Partitions[tuple[int, Result]]", n_groups: int) -> "Partitions[tuple[int, Iterable[Result]]]":
+    def shuffle[Result](
+        self: Partitions[tuple[int, Result]], n_groups: int
+    ) -> Partitions[tuple[int, Iterable[Result]]]:
         """Group (key, piece) pairs whose keys run from 0 to `n_groups` - 1.
 
         Each new block is a key and an iterator over its pieces, which the next step must consume before it goes on.
@@ -58,7 +56,7 @@ class Partitions(ABC, Generic[Block]):
         return self.map(lambda block: [block]).reduce(list.__iadd__, [])
 
     @abstractmethod
-    def cache(self, *others: Any) -> "Partitions[Block]":
+    def cache(self, *others: Any) -> Partitions[Block]:
         """Keep these blocks, and those of other partitions of the same engine, for several passes."""
 
     @abstractmethod
@@ -66,7 +64,7 @@ class Partitions(ABC, Generic[Block]):
         """Free what `cache` has kept."""
 
     @contextmanager
-    def cached(self) -> Iterator["Partitions[Block]"]:
+    def cached(self) -> Iterator[Partitions[Block]]:
         """Keep the blocks for the length of a `with` statement."""
         kept = self.cache()
         try:
@@ -81,13 +79,13 @@ class Engine(ABC):
     spark: Any = None  # the SparkSession, if there is one
 
     @abstractmethod
-    def read(
+    def read[Block, Split](
         self, splits: Sequence[Split], read: Callable[[Split], Iterable[Block]], sizes: Sequence[int]
     ) -> Partitions[Block]:
         """Lazily read each split on some worker. `sizes` gives their bytes, by which the work is spread."""
 
 
-def merged(blocks: Iterable[Block], merge: Callable[[Block, Block], Block]) -> list[Block]:
+def merged[Block](blocks: Iterable[Block], merge: Callable[[Block, Block], Block]) -> list[Block]:
     """Merge blocks as they come. The list has their one result, or is empty if there were none."""
     remaining = iter(blocks)
     return [reduce(merge, remaining, first) for first in remaining]

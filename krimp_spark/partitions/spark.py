@@ -15,14 +15,13 @@ from operator import itemgetter
 from typing import Any
 
 import pyarrow as pa
-import pyspark
 from pyspark.errors import PythonException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
 from krimp_spark import errors
-from krimp_spark.partitions.interface import Block, Engine, Partitions, Result, Split, merged
+from krimp_spark.partitions.interface import Engine, Partitions, merged
 
 Batches = Iterable[pa.RecordBatch]
 _TASK_BYTES, _GROUPS_PER_TASK = 512 << 20, 16  # of input, or of shuffled groups: either is some seconds of work
@@ -55,9 +54,9 @@ class Spark(Engine):
         """Round a number of tasks up to a multiple of the cores, and no further: each costs a tenth of a second."""
         return self.n_partitions or self.n_cores * math.ceil(max(least, 1) / self.n_cores)
 
-    def read(
+    def read[Block, Split](
         self, splits: Sequence[Split], read: Callable[[Split], Iterable[Block]], sizes: Sequence[int]
-    ) -> "SparkPartitions[Block]":
+    ) -> SparkPartitions[Block]:
         """Each task gets its number from Spark, and reads its own splits directly."""
         n_tasks = max(1, min(len(splits), self.count_tasks(sum(sizes) // _TASK_BYTES)))
         largest_first = [splits[at] for at in sorted(range(len(splits)), key=lambda at: -sizes[at])]
@@ -72,7 +71,7 @@ class Spark(Engine):
     def count_partitions(self, frame: DataFrame) -> int:
         return frame.rdd.getNumPartitions() if has_jvm(self.spark) else _CONNECT_PARTITIONS
 
-    def batches(self, frame: DataFrame, n_tasks: int) -> "SparkPartitions[pa.RecordBatch]":
+    def batches(self, frame: DataFrame, n_tasks: int) -> SparkPartitions[pa.RecordBatch]:
         """Give a DataFrame of about `n_tasks` partitions as Arrow batches."""
         names = frame.columns  # mapInArrow fails on a name with a dot, so they are put back afterwards
         numbered = frame.toDF(*(f"_{position}" for position in range(len(names))))
@@ -80,7 +79,7 @@ class Spark(Engine):
 
 
 @dataclass(frozen=True)
-class SparkPartitions(Partitions[Block]):
+class SparkPartitions[Block](Partitions[Block]):
     """A DataFrame, and the function of all steps so far, which turns each of its partitions into blocks.
 
     Spark broadcasts that function, and with it the code table or whatever else it refers to.
@@ -95,7 +94,7 @@ class SparkPartitions(Partitions[Block]):
     def n_cores(self) -> int:
         return self.engine.n_cores
 
-    def stream(self, function: Callable[[Iterable[Block]], Iterable[Result]]) -> "SparkPartitions[Any]":
+    def stream[Result](self, function: Callable[[Iterable[Block]], Iterable[Result]]) -> SparkPartitions[Any]:
         read = self.read  # a task's function cannot refer to `self`, which holds the session
         return replace(self, read=lambda batches: function(read(batches)))
 
@@ -116,8 +115,9 @@ class SparkPartitions(Partitions[Block]):
             return ((key, map(itemgetter(1), own)) for key, own in groupby(_from_rows(batches), itemgetter(0)))
 
         n_tasks = min(n_groups, self.engine.count_tasks(n_groups // _GROUPS_PER_TASK))
-        pieces = self.stream(_as_rows).to_frame(_ROW_SCHEMA)
-        return SparkPartitions(self.engine, _by_key(pieces, n_tasks).sortWithinPartitions("key"), n_tasks, groups)
+        # Key k goes to task k modulo their number. Hashing a few keys would load the tasks unevenly.
+        pieces = self.stream(_as_rows).to_frame(_ROW_SCHEMA).repartitionById(n_tasks, F.col("key"))
+        return SparkPartitions(self.engine, pieces.sortWithinPartitions("key"), n_tasks, groups)
 
     def cache(self, *others: Any) -> Partitions[Block]:
         parts = self, *others
@@ -136,7 +136,7 @@ class SparkPartitions(Partitions[Block]):
         """The key is unused here. It only lets cached and shuffled blocks share one schema."""
         return self.stream(lambda blocks: _as_rows((0, block) for block in blocks)).to_frame(_ROW_SCHEMA)
 
-    def _unpickled(self, rows: DataFrame, n_tasks: int) -> "SparkPartitions[Block]":
+    def _unpickled(self, rows: DataFrame, n_tasks: int) -> SparkPartitions[Block]:
         return SparkPartitions(self.engine, rows, n_tasks, lambda batches: map(itemgetter(1), _from_rows(batches)))
 
 
@@ -152,11 +152,3 @@ def _from_rows(batches: Batches) -> Iterator[tuple[int, Any]]:
     for batch in batches:
         for key, block in zip(*batch.columns, strict=True):
             yield key.as_py(), pickle.loads(block.as_buffer())
-
-
-def _by_key(rows: DataFrame, n_tasks: int) -> DataFrame:
-    """Send key k to task k modulo `n_tasks`. Before 4.1 Spark can only hash the key, which loads tasks unevenly."""
-    versions = rows.sparkSession.version, pyspark.__version__
-    if all(tuple(map(int, version.split(".")[:2])) >= (4, 1) for version in versions):
-        return rows.repartitionById(n_tasks, F.col("key"))
-    return rows.repartition(n_tasks, "key")

@@ -11,14 +11,14 @@ from typing import Any
 from joblib import cpu_count
 from threadpoolctl import threadpool_limits
 
-from krimp_spark.partitions.interface import Block, Engine, Partitions, Result, Split, merged
+from krimp_spark.partitions.interface import Engine, Partitions, merged
 from krimp_spark.partitions.spill import BlockStore
 
 N_THREADS: int = cpu_count()  # unlike os's count, this one heeds a container's quota
 
 
 @dataclass(frozen=True)
-class ThreadPartitions(Partitions[Block]):
+class ThreadPartitions[Block](Partitions[Block]):
     splits: Sequence[Any]
     read: Callable[[Any], Iterable[Any]]  # from a split to its blocks; one thread at a time advances it
     transform: Callable[[Iterable[Any]], Iterable[Any]] = iter  # all later steps, which run in parallel
@@ -27,7 +27,7 @@ class ThreadPartitions(Partitions[Block]):
     def n_cores(self) -> int:
         return N_THREADS
 
-    def stream(self, function: Callable[[Iterable[Block]], Iterable[Result]]) -> "ThreadPartitions[Any]":
+    def stream[Result](self, function: Callable[[Iterable[Block]], Iterable[Result]]) -> ThreadPartitions[Any]:
         return replace(self, transform=lambda blocks: function(self.transform(blocks)))
 
     def partial_results(self, merge: Callable[[Block, Block], Block]) -> list[Block]:
@@ -60,7 +60,9 @@ class ThreadPartitions(Partitions[Block]):
             finally:
                 has_failed.set()  # the user may have interrupted the run
 
-    def shuffle(self: Partitions[tuple[int, Result]], n_groups: int) -> Partitions[tuple[int, Iterable[Result]]]:
+    def shuffle[Result](
+        self: Partitions[tuple[int, Result]], n_groups: int
+    ) -> Partitions[tuple[int, Iterable[Result]]]:
         store, handles = BlockStore(), defaultdict(list)
         for key, handle in self.map(lambda pair: (pair[0], store.put(pair[1]))).collect():
             handles[key].append(handle)
@@ -76,12 +78,12 @@ class ThreadPartitions(Partitions[Block]):
 
 
 class Threads(Engine):
-    def read(
+    def read[Block, Split](
         self, splits: Sequence[Split], read: Callable[[Split], Iterable[Block]], sizes: Sequence[int]
     ) -> Partitions[Block]:
         return ThreadPartitions(splits, read)
 
 
-def in_memory(blocks: Sequence[Block]) -> Partitions[Block]:
+def in_memory[Block](blocks: Sequence[Block]) -> Partitions[Block]:
     """Make partitions of blocks that are already in this process."""
     return ThreadPartitions([blocks], iter)

@@ -17,13 +17,13 @@ class Moments(NamedTuple):
     products: Floats  # [pair of variables, group]: the sum of the products of their deviations from the means
 
     @classmethod
-    def of_rows(cls, values: Floats) -> "Moments":
+    def of_rows(cls, values: Floats) -> Moments:
         """Take each row of `values[variable, row]` for a group of its own. One with a NaN counts for nothing."""
         is_complete = ~np.isnan(values).any(axis=0)
         products = np.broadcast_to(0.0, (len(values) * (len(values) + 1) // 2, values.shape[1]))
         return cls(is_complete.astype(float), np.where(is_complete, values, 0), products)
 
-    def joined(self, groups: Ints, n_groups: int) -> "Moments":
+    def joined(self, groups: Ints, n_groups: int) -> Moments:
         """Join its groups into new ones. `groups` gives the new group of each."""
 
         def totals(values: Floats) -> Floats:
@@ -48,7 +48,7 @@ class GroupedMoments(NamedTuple):
     keys: pa.Table  # a row for each group
     moments: list[Moments]  # one for each set of variables
 
-    def by_distinct_keys(self) -> "GroupedMoments":
+    def by_distinct_keys(self) -> GroupedMoments:
         """Join the groups that have equal keys, and sort them by those."""
         names = self.keys.column_names
         numbered = self.keys.append_column("", pa.array(np.arange(len(self.keys))))
@@ -58,7 +58,7 @@ class GroupedMoments(NamedTuple):
         groups[members.flatten()] = members.value_parent_indices()
         return GroupedMoments(distinct.select(names), [own.joined(groups, len(distinct)) for own in self.moments])
 
-    def merge(self, other: "GroupedMoments") -> "GroupedMoments":
+    def merge(self, other: GroupedMoments) -> GroupedMoments:
         both = [
             Moments(*map(np.hstack, zip(*pair, strict=True))) for pair in zip(self.moments, other.moments, strict=True)
         ]

@@ -32,7 +32,7 @@ class Term(NamedTuple):
     kind: pa.DataType
 
     @classmethod
-    def parse(cls, text: str, schema: pa.Schema) -> "Term":
+    def parse(cls, text: str, schema: pa.Schema) -> Term:
         """Column names may hold any character, so the longest one that the text starts with is taken."""
         text = text.strip()
         for name in sorted(schema.names, key=len, reverse=True):
@@ -45,7 +45,7 @@ class Term(NamedTuple):
         raise InputError(f"'{text}' cannot be read. Write a column, column[key], or a comparison such as age>=65.")
 
     @classmethod
-    def all_of(cls, label: str, items: list["Term"]) -> "Term":
+    def all_of(cls, label: str, items: list[Term]) -> Term:
         """A null item makes the row unknown even if another is false, or such rows would only ever count against."""
         if not all(item.is_condition for item in items):
             raise InputError(f"Each item of '{label}' must be a condition, as in \"device=mobile,pages=/shop\".")
@@ -56,7 +56,7 @@ class Term(NamedTuple):
     def is_condition(self) -> bool:
         return pa.types.is_boolean(self.kind)
 
-    def checked_number(self) -> "Term":
+    def checked_number(self) -> Term:
         if not is_number(self.kind) and not self.is_condition:
             raise InputError(
                 f"'{self.label}' is {self.kind}, not a number. "
@@ -68,7 +68,7 @@ class Term(NamedTuple):
         """Return its values, with 1 and 0 for a condition and NaN for null."""
         return as_floats(self.cells(batch))
 
-    def compared(self, comparison: str, value: str) -> "Term":
+    def compared(self, comparison: str, value: str) -> Term:
         label, function = f"{self.label}{comparison}{value}", _COMPARISONS[comparison]
         is_equality = comparison in ("=", "!=")
         other: object
@@ -79,7 +79,7 @@ class Term(NamedTuple):
                 convert, other = self.checked_number()._comparable_to(value)
             else:
                 convert, other = lambda cells: cells.cast(pa.string()), value.lower() if self.is_condition else value
-        except (ValueError, ArithmeticError):
+        except ValueError, ArithmeticError:
             raise InputError(f"'{label}' compares numbers with text. Give a number.") from None
         return Term(
             label, self.columns, lambda b: pc.call_function(function, [convert(self.cells(b)), other]), pa.bool_()
@@ -92,7 +92,7 @@ class Term(NamedTuple):
         number = float(np.float32(text) if pa.types.is_float32(self.kind) else text)
         return lambda cells: pa.array(as_floats(cells), from_pandas=True), number
 
-    def _at(self, key: str) -> "Term":
+    def _at(self, key: str) -> Term:
         if not pa.types.is_map(self.kind):
             raise InputError(f"Column '{self.label}' is no map, so it has no key '{key}'.")
         own_key = pa.scalar(key).cast(self.kind.key_type)

@@ -27,4 +27,4 @@ def table_lines(titles: Sequence[str], rows: Sequence[Sequence[str]], n_labels: 
     """Lay out a table. The first `n_labels` columns are aligned left, and the figures after them right."""
     widths = [max(map(len, cells)) for cells in zip(titles, *rows, strict=True)]
     formats = [f"{'<' if place < n_labels else '>'}{width}" for place, width in enumerate(widths)]
-    return ["  ".join(map(format, cells, formats)) for cells in (titles, *rows)]
+    return ["  ".join(map(format, cells, formats, strict=True)) for cells in (titles, *rows)]

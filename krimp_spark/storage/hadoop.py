@@ -21,7 +21,7 @@ from pyspark.sql import functions as F
 
 from krimp_spark.errors import InputError
 from krimp_spark.kernels.arrays import bytes_of
-from krimp_spark.partitions.interface import Block, Partitions
+from krimp_spark.partitions.interface import Partitions
 from krimp_spark.partitions.spark import Spark
 
 _WHOLE_FILES = {"spark.sql.files.maxPartitionBytes": str(2**42), "spark.sql.files.openCostInBytes": str(2**42)}
@@ -115,7 +115,7 @@ def for_reader(uris: Iterable[str]) -> list[str]:
     return escaped
 
 
-def read_text(
+def read_text[Block](
     spark: SparkSession,
     globs: list[str],
     parse: Callable[[tuple[str, int], Iterator[memoryview]], Iterable[Block]],
@@ -145,4 +145,4 @@ def _chunks(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[tuple[str, int]
     for files, starts, lines in (batch.columns for batch in batches if len(batch)):
         is_new_split = pc.or_(pc.not_equal(files[1:], files[:-1]), pc.not_equal(starts[1:], starts[:-1]))
         for first, end in pairwise([0, *(np.flatnonzero(is_new_split) + 1).tolist(), len(lines)]):
-            yield (unquote(files[first].as_py()), starts[first].as_py()), memoryview(bytes_of(lines[first:end])[0])  # type: ignore[arg-type]
+            yield (unquote(files[first].as_py()), starts[first].as_py()), memoryview(bytes_of(lines[first:end])[0])

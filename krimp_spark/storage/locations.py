@@ -25,13 +25,13 @@ class Location:
     system: AbstractFileSystem = field(compare=False, repr=False)
 
     @classmethod
-    def of(cls, path: str, spark: Any = None) -> "Location":
+    def of(cls, path: str, spark: Any = None) -> Location:
         return cls(*resolve(path, spark))
 
     def __str__(self) -> str:
         return self.uri.removeprefix(LOCAL)
 
-    def __truediv__(self, name: str) -> "Location":
+    def __truediv__(self, name: str) -> Location:
         return Location(f"{self.uri.rstrip('/')}/{name}", self.system)
 
     @property
@@ -39,7 +39,7 @@ class Location:
         return self.uri.rpartition("/")[2]
 
     @property
-    def parent(self) -> "Location":
+    def parent(self) -> Location:
         if re.fullmatch(r"\w+:(//[^/]*)?/?", self.uri):
             raise InputError(f"{self} is the root of its file system. Give a folder within it.")
         folder = self.uri.rpartition("/")[0]
@@ -58,7 +58,7 @@ class Location:
     def renames_atomically(self) -> bool:
         return self.uri.startswith((LOCAL, "hdfs:"))
 
-    def contains(self, other: "Location") -> bool:
+    def contains(self, other: Location) -> bool:
         return f"{other.uri}/".startswith(f"{self.uri.rstrip('/')}/")
 
     def exists(self) -> bool:
@@ -67,16 +67,16 @@ class Location:
     def is_folder(self) -> bool:
         return bool(self.system.isdir(str(self)))
 
-    def children(self) -> list["Location"]:
+    def children(self) -> list[Location]:
         return [self / name for name in sorted(map(os.path.basename, self.system.ls(str(self), detail=False)))]
 
-    def matches(self) -> list["Location"]:
+    def matches(self) -> list[Location]:
         """Return itself if it exists, or else what it matches as a glob with `*`, `?`, `[a-z]` and `{a,b}`."""
         if found := list(self._matches()):
             return found
         raise InputError(f"Nothing was found at {self}. Check the path.")
 
-    def _matches(self) -> Iterator["Location"]:
+    def _matches(self) -> Iterator[Location]:
         if self.exists():
             yield self
         elif choice := _ALTERNATIVES.search(self.uri):
@@ -87,11 +87,11 @@ class Location:
             for folder in filter(Location.is_folder, self.parent._matches()):
                 yield from (child for child in folder._visible_children() if fnmatchcase(child.name, pattern))
 
-    def fixed_part(self) -> "Location":
+    def fixed_part(self) -> Location:
         """Return itself, or for a glob the deepest folder that all its matches share."""
         return self if self.exists() else self.parent.fixed_part()
 
-    def files(self) -> Iterator["File"]:
+    def files(self) -> Iterator[File]:
         """List the files at or below it, less hidden ones and Hadoop's markers."""
         status = self.system.info(str(self))
         if status["type"] != "directory":
@@ -100,7 +100,7 @@ class Location:
         for child in self._visible_children():
             yield from child.files()
 
-    def _visible_children(self) -> list["Location"]:
+    def _visible_children(self) -> list[Location]:
         return [each for each in self.children() if not re.fullmatch(r"\..*|_SUCCESS|_temporary", each.name)]
 
     def open(self) -> IO[bytes]:
@@ -124,10 +124,10 @@ class Location:
         with self._naming_a_full_disk():
             self.system.makedirs(str(self), exist_ok=True)
 
-    def rename(self, target: "Location") -> None:
+    def rename(self, target: Location) -> None:
         self.system.mv(str(self), str(target))
 
-    def exchange(self, other: "Location") -> bool:
+    def exchange(self, other: Location) -> bool:
         """Swap two local folders in one step. Returns whether the operating system could do that."""
         swap = getattr(ctypes.CDLL(None), "renameat2", lambda *_: -1)
         return swap(_AT_FDCWD, os.fsencode(str(self)), _AT_FDCWD, os.fsencode(str(other)), _RENAME_EXCHANGE) == 0

@@ -23,6 +23,7 @@ from krimp_spark.storage.sources import (
     with_folder_fields,
     without_null_type,
 )
+lazy from krimp_spark.storage.dataframes import hadoop_parquet
 
 # Spark keeps a column's comment, and types such as vectors and intervals, as JSON in a file's metadata.
 # Here each field carries its part of that JSON under SPARK_FIELD, so that it can be written again.
@@ -42,8 +43,6 @@ class RowGroup(NamedTuple):
 def open_parquet(engine: Engine, files: Sequence[Location], root: Location) -> Source:
     """Open files as one table. A column that some files lack is null in their rows."""
     if any(file.needs_hadoop for file in files):
-        from krimp_spark.storage.dataframes import hadoop_parquet
-
         return hadoop_parquet(engine, files, root)
     stored, groups = read_footers(files)
     constants = folder_columns([file.uri for file in files], root.uri)

@@ -32,7 +32,7 @@ def read_manifest(folder: Location) -> dict[str, Any] | None:
         if manifest["producer"] == _PRODUCER:
             check_version(manifest["format_version"], folder)
             return manifest if manifest["command"] and manifest["folders"].keys() else None
-    except (ValueError, KeyError, TypeError, AttributeError):
+    except ValueError, KeyError, TypeError, AttributeError:
         if _PRODUCER.encode() in content or (folder / REPORT).exists():
             raise InputError(
                 f"{folder / MANIFEST} is damaged. Restore it, or delete that result and run again."

@@ -12,8 +12,9 @@ from typing import IO, NamedTuple
 import pyarrow as pa
 
 from krimp_spark.errors import InputError
-from krimp_spark.partitions.interface import Block, Engine, Partitions
+from krimp_spark.partitions.interface import Engine, Partitions
 from krimp_spark.storage.locations import File, Location
+lazy from krimp_spark.storage import hadoop
 
 CHUNK_BYTES = 8 << 20
 LEAST_SPLIT_BYTES, _MOST_SPLIT_BYTES, _USUAL_SPLITS = 4 << 20, 128 << 20, 16
@@ -23,7 +24,7 @@ _HADOOP_ENDINGS = ".gz", ".deflate", ".bz2", ".zst"
 _TYPICAL_COMPRESSION = 10
 
 SplitName = tuple[str, int]  # a file's URI, and the byte offset at which the split starts
-Parse = Callable[[SplitName, Iterator[memoryview]], Iterable[Block]]
+type Parse[Block] = Callable[[SplitName, Iterator[memoryview]], Iterable[Block]]
 
 
 class TextSplit(NamedTuple):
@@ -39,7 +40,7 @@ class TextSplit(NamedTuple):
         return (self.end - self.start) * (_TYPICAL_COMPRESSION if codec_of(self.file.location) else 1)
 
 
-def read_text(
+def read_text[Block](
     engine: Engine,
     files: Sequence[File],
     parse: Parse[Block],
@@ -53,8 +54,6 @@ def read_text(
     Otherwise a file's splits depend on its size alone, unless Hadoop reads it.
     """
     if any(file.location.needs_hadoop for file in files):
-        from krimp_spark.storage import hadoop
-
         for place in (file.location for file in files if codec_of(file.location)):
             if not place.name.endswith(_HADOOP_ENDINGS):
                 raise InputError(f"Hadoop cannot unpack {place}. Gzip it as .gz, or copy all files to a local folder.")

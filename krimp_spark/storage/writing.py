@@ -15,10 +15,11 @@ import pyarrow.parquet as pq
 from krimp_spark.partitions.interface import Engine, Partitions
 from krimp_spark.storage.locations import Location
 from krimp_spark.storage.parquet import LEGACY_CALENDAR, SPARK_FIELD, SPARK_SCHEMA
+lazy from krimp_spark.storage.dataframes import spark_schema, write_with_spark
 
 FILE_BATCHES = 200  # a writer holds each batch's statistics in memory until it is closed
 _UNCOMMITTED = "_temporary"
-_SPARK_VERSION = {b"org.apache.spark.version": b"3.5.0"}  # without one, Spark 3.5 refuses dates before 1582
+_SPARK_VERSION = {b"org.apache.spark.version": b"3.5.0"}  # without one, a reader on Spark 3 refuses ancient dates
 
 
 class Output(NamedTuple):
@@ -118,8 +119,6 @@ def _writer(stream: IO[bytes], encoded: pa.Schema, schema: pa.Schema) -> pq.Parq
     if LEGACY_CALENDAR in (schema.metadata or {}):
         notes[LEGACY_CALENDAR] = b""
     if any(SPARK_FIELD in (each.metadata or {}) for each in schema):
-        from krimp_spark.storage.dataframes import spark_schema
-
         notes[SPARK_SCHEMA] = spark_schema(schema).json().encode()
     writer.add_key_value_metadata(notes)
     return writer
@@ -136,8 +135,6 @@ def _write_through_hadoop(
     engine: Engine, blocks: Partitions[Any], outputs: Mapping[str, Output], folder: Location, tally: Tally
 ) -> Written:
     """Spark's writer takes one table at a time and adds up nothing else, so a tally is a pass of its own."""
-    from krimp_spark.storage.dataframes import write_with_spark
-
     written = Written(tally.zero)
     with ExitStack() as stack:
         if len(outputs) + (tally is not _NO_TALLY) > 1:

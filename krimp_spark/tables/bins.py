@@ -17,7 +17,7 @@ class Bins(NamedTuple):
     donors: Floats  # [bin, donor]: observed values at even quantiles
 
     @classmethod
-    def of(cls, values: Floats) -> "Bins":
+    def of(cls, values: Floats) -> Bins:
         """Bins are equally full, but ever finer in the tails, which carry the variance. A spike gets its own."""
         values = np.sort(values)
         count = int(np.clip(np.sqrt(len(values)) / 2, 3, _MOST_EVEN_BINS))

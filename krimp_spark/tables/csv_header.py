@@ -26,7 +26,7 @@ class Header(NamedTuple):
     has_trailing_separator: bool  # whether each line ends in a separator
 
     @classmethod
-    def of(cls, file: Location) -> "Header":
+    def of(cls, file: Location) -> Header:
         lines = _first_lines(file)
         if not lines:
             raise InputError(f"{file} is empty. Give a table with a header and at least one row.")

@@ -50,7 +50,7 @@ class Encoding(NamedTuple):
         names = with_companions(table, self.vocabulary.columns) + [name for own in rules.values() for name in own]
         return table.batches(names).map(partial(_as_rows, self.encoder, self.recoding, rules, settings.seed))
 
-    def not_empty(self) -> "Encoding":
+    def not_empty(self) -> Encoding:
         if not self.vocabulary.size:
             raise InputError(
                 "The table has no categorical or set column with a value in it. Numbers are filled by mcmc, and by "
@@ -126,7 +126,7 @@ def encoder_of(vocabulary: Vocabulary, counted: dict[str, ValueCounts]) -> Encod
 def _can_hold(kind: pa.DataType, values: pa.Array) -> bool:
     try:
         values.cast(kind.value_type if pa.types.is_list(kind) else kind)
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+    except pa.ArrowInvalid, pa.ArrowNotImplementedError:
         return False
     return True
 

@@ -33,12 +33,12 @@ class _IdCounts(NamedTuple):
     ranges: list[tuple[int, int]] | None = None  # each batch's first and last id, as long as they all ascend
 
     @classmethod
-    def of(cls, batch: pa.RecordBatch) -> "_IdCounts":
+    def of(cls, batch: pa.RecordBatch) -> _IdCounts:
         ids = batch[0]
         ascends = pa.types.is_integer(ids.type) and pc.less(ids[:-1], ids[1:]).true_count == len(ids) - 1
         return cls(len(ids), ids.null_count, [(ids[0].as_py(), ids[-1].as_py())] if ascends else None)
 
-    def merge(self, other: "_IdCounts") -> "_IdCounts":
+    def merge(self, other: _IdCounts) -> _IdCounts:
         ranges = self.ranges + other.ranges if self.ranges and other.ranges else []
         return _IdCounts(self.n_rows + other.n_rows, self.n_null + other.n_null, ranges * (len(ranges) <= _MOST_RANGES))
 

@@ -41,13 +41,13 @@ class Spelling(NamedTuple):
     examples: frozenset[str]  # just enough of those values to tell whether there are many
 
     @classmethod
-    def of(cls, cells: pa.Array, markers: tuple[str, ...]) -> "Spelling":
+    def of(cls, cells: pa.Array, markers: tuple[str, ...]) -> Spelling:
         values = without_markers(cells.unique(), markers).drop_null()
         numbers = without_markers(values, _WORDS_FOR_NO_NUMBER).drop_null()
         examples = frozenset(text[:40] for text in numbers[: _MANY_VALUES + 1].to_pylist())
         return cls(_fitting(_EXACT, values), _fitting(_LENIENT, numbers), examples)
 
-    def merge(self, other: "Spelling") -> "Spelling":
+    def merge(self, other: Spelling) -> Spelling:
         examples = self.examples if len(self.examples) > _MANY_VALUES else self.examples | other.examples
         return Spelling(self.exact & other.exact, self.lenient & other.lenient, examples)
 

@@ -31,7 +31,8 @@ def pandas_table(frame: pd.DataFrame, id_column: str | None = None) -> Table:
     if id_column and (ids.hasnans or not ids.is_unique):
         raise InputError(f"The id column '{id_column}' has a null or a duplicate. Give each row its own id.")
     positions = np.arange(len(frame))
-    ids = (ids if pd.api.types.is_integer_dtype(ids) else ids.astype(str)).to_numpy() if ids.is_unique else positions
+    ids = ids if pd.api.types.is_integer_dtype(ids) else ids.astype(str).fillna("nan")
+    ids = ids.to_numpy() if ids.is_unique else positions
     rows = pa.table(columns | {ROW_NUMBER: positions, _ID: pa.array(ids).cast(pa.string())})
     return Table.of(rows, _ID, ids_are_positions=not id_column)
 
@@ -71,11 +72,13 @@ def _as_arrow(cells: pd.Series) -> pa.Array:
         is_map = isinstance(first, dict)
         array = pa.array(cells, pa.map_(pa.string(), pa.float64()) if is_map else None, from_pandas=True)
         return array.cast(without_null_type(plain_type(array.type)))
-    except (pa.ArrowException, OverflowError):
+    except pa.ArrowException, OverflowError:
         return pa.nulls(len(cells), pa.binary())
 
 
 def _with_dtype(cells: pa.ChunkedArray, given: pd.Series) -> pd.Series:
+    if given.dtype == object and pa.types.is_string(cells.type):  # pandas would turn its None into NaN
+        return pd.Series(cells.to_pylist(), dtype=object)
     values = cells.to_pandas(integer_object_nulls=True)
     if isinstance(given.dtype, pd.CategoricalDtype):  # a saved model may know values that these rows lack
         new = pd.Index(values.dropna().unique()).difference(given.cat.categories)
@@ -84,5 +87,5 @@ def _with_dtype(cells: pa.ChunkedArray, given: pd.Series) -> pd.Series:
     is_retyped = pa.types.is_string(cells.type) and pd.api.types.is_float_dtype(given.dtype)
     try:
         return values if is_widened or is_retyped else values.astype(given.dtype)
-    except (TypeError, ValueError, OverflowError):  # it cannot hold a null, or a saved model's value
+    except TypeError, ValueError, OverflowError:  # it cannot hold a null, or a saved model's value
         return values.convert_dtypes()

@@ -22,7 +22,7 @@ class Extent(NamedTuple):
     whole: bool = True
 
     @classmethod
-    def of(cls, cells: pa.Array) -> "Extent":
+    def of(cls, cells: pa.Array) -> Extent:
         if is_number_map(cells.type):
             cells = entries(cells)[2]
         if not is_number(cells.type):
@@ -42,7 +42,7 @@ class Extent(NamedTuple):
         """Whether these are whole numbers that a double cannot hold, which are ids or nanoseconds."""
         return self.whole and 2**53 < self.size <= LARGEST
 
-    def merge(self, other: "Extent") -> "Extent":
+    def merge(self, other: Extent) -> Extent:
         low, high = min(self.low, other.low), max(self.high, other.high)
         return Extent(self.n_observed + other.n_observed, low, high, self.whole and other.whole)
 
@@ -54,7 +54,7 @@ class Profile(NamedTuple):
     keys: Words
 
     @classmethod
-    def gather(cls, batches: Partitions[pa.RecordBatch], seed: int, sample_rows: int) -> "Profile":
+    def gather(cls, batches: Partitions[pa.RecordBatch], seed: int, sample_rows: int) -> Profile:
         """Profile batches whose last column is the row's id. The sample depends on the ids and the seed alone."""
 
         def lowest(batch: pa.RecordBatch, keys: Words) -> tuple[pa.RecordBatch, Words]:

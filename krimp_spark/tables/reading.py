@@ -20,6 +20,7 @@ from krimp_spark.tables.ids import ROW_ID, count_ids, id_column_of
 from krimp_spark.tables.number_types import Strictness, parse_numbers
 from krimp_spark.tables.table import Table
 from krimp_spark.tables.text_files import TRANSACTIONS, csv_format, open_text_table
+lazy from krimp_spark.storage.dataframes import frame_source
 
 _TABLE_FOLDERS = {"sessionise": "sessions", "repair": "sessions", "impute": "data", "run": "impute/data"}
 
@@ -37,8 +38,6 @@ def read_table(
     """
     with stage("read", "Reading the table"):
         if (frame := catalog_table(engine, name)) is not None:
-            from krimp_spark.storage.dataframes import frame_source
-
             return table_of(frame_source(engine, frame), name, settings)
         given = Location.of(name, engine.spark)
         files, root = distinct_files(map(_table_within, given.matches())), given.fixed_part()

@@ -28,7 +28,7 @@ class Table:
     markers: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by column, the values that mean unknown
 
     @classmethod
-    def of(cls, rows: pa.Table, id_column: str, ids_are_positions: bool = False) -> "Table":
+    def of(cls, rows: pa.Table, id_column: str, ids_are_positions: bool = False) -> Table:
         """Wrap rows that are in memory."""
 
         def read(names: Sequence[str]) -> Partitions[pa.RecordBatch]:
@@ -43,7 +43,7 @@ class Table:
     def type_of(self, name: str) -> pa.DataType:
         return self.schema.field(name).type
 
-    def with_settings(self, settings: TableSettings) -> "Table":
+    def with_settings(self, settings: TableSettings) -> Table:
         """Check that the columns that the settings name exist, and read their markers for unknown as nulls."""
         ruling = [name for condition in settings.applies_when.values() for name in condition]
         require_columns([*settings.applies_when, *ruling], self.columns, "table.applies_when")
@@ -51,7 +51,7 @@ class Table:
             require_columns(getattr(settings, setting), self.columns, f"table.{setting}")
         return replace(self, markers={name: settings.markers(name) for name in self.columns if name != self.id_column})
 
-    def with_types(self, types: Mapping[str, pa.DataType]) -> "Table":
+    def with_types(self, types: Mapping[str, pa.DataType]) -> Table:
         """Cast some columns as they are read."""
         fields = [pa.field(each.name, types[each.name]) if each.name in types else each for each in self.schema]
         return replace(self, schema=pa.schema(fields, self.schema.metadata))

@@ -64,7 +64,7 @@ class _Scan(NamedTuple):
     n_unpadded: dict[SplitName, int]
     spellings: dict[str, Spelling]
 
-    def merge(self, other: "_Scan") -> "_Scan":
+    def merge(self, other: _Scan) -> _Scan:
         for own, theirs in zip(self[:2], other[:2], strict=True):
             own |= {split: max(count, own.get(split, 0)) for split, count in theirs.items()}
         return self._replace(spellings={name: own.merge(other.spellings[name]) for name, own in self.spellings.items()})

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+lazy from scipy import stats  # it takes a second to import, and most tables never get here
 
 from krimp_spark.kernels.arrays import Flags, Floats
 from krimp_spark.tables.numbers import Field, read_numbers, with_numbers
@@ -93,8 +94,6 @@ def _trend(column: str, predictors: list[str], weights: Floats, inputs: Floats, 
 
 
 def _holes_lie_beyond(levels: Floats, known: Flags) -> bool:
-    from scipy import stats  # it takes a second to import, and most tables never get here
-
     is_far = levels > np.quantile(levels[known], _FAR)
     chance = stats.hypergeom.sf(is_far[~known].sum() - 1, len(levels), is_far.sum(), np.sum(~known))
     return bool(is_far[~known].mean() > _LEAST_FAR_HOLES and chance < _SIGNIFICANCE)
@@ -102,8 +101,6 @@ def _holes_lie_beyond(levels: Floats, known: Flags) -> bool:
 
 def _slope(levels: Floats, values: Floats) -> float:
     """That of all known rows, unless those nearer and nearer to the holes clearly have another."""
-    from scipy import stats
-
     slope = float(stats.linregress(levels, values).slope)
     for share in _NEAR_SHARES:
         near = levels >= np.quantile(levels, 1 - share)

@@ -35,7 +35,7 @@ class _Top(NamedTuple):
     n_observed: Ints
 
     @classmethod
-    def of(cls, counts: pa.Table, limits: list[int]) -> "_Top":
+    def of(cls, counts: pa.Table, limits: list[int]) -> _Top:
         counts = _summed(counts).sort_by([("column", "ascending"), ("n", "descending"), ("value", "ascending")])
         columns = counts["column"].to_numpy()
         ranks = np.arange(len(counts)) - np.searchsorted(columns, columns)
@@ -44,7 +44,7 @@ class _Top(NamedTuple):
             counts.filter(ranks < np.take(limits, columns)), np.bincount(columns, minlength=len(limits)), n_observed
         )
 
-    def merge(self, other: "_Top", limits: list[int]) -> "_Top":
+    def merge(self, other: _Top, limits: list[int]) -> _Top:
         """The two must have no value in common."""
         counts = _Top.of(pa.concat_tables([self.counts, other.counts]), limits).counts
         return _Top(counts, self.n_distinct + other.n_distinct, self.n_observed + other.n_observed)

@@ -134,7 +134,7 @@ def test_the_factor_model_recovers_a_sparse_matrix():
     values = np.where(random.random((4000, 30)) < 0.8, np.nan, random.multivariate_normal(means, covariance, 4000))
     draws = list(islice(FactorModel(np.ones((4000, 1)), values, 2).chain(random), 100, 200))
     found_means, found = (np.mean(parts, axis=0) for parts in zip(*draws, strict=True))
-    assert np.abs(found_means[0] - means).max() < 0.1
+    assert np.abs(found_means[0] - means).max() < 0.15  # the standard error of each is about 0.04
     assert np.abs(found - covariance).mean() < 0.03
 
 

@@ -30,7 +30,7 @@ def new_slots(kinds: HoleKinds, n_items: int) -> Slots:
         np.zeros(n_items, np.int64),
         np.full(n_items, ABSENT, np.int64),
         np.full(n_items, -1, np.int64),
-        np.zeros(max(MAX_ENUMERATED, kinds.options.lengths.max(initial=0))),
+        np.zeros(max(MAX_ENUMERATED, int(kinds.options.lengths.max(initial=0)))),
     )
 
 

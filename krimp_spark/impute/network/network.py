@@ -31,7 +31,7 @@ class Network(NamedTuple):
     output_biases: Singles  # [item]
 
     @classmethod
-    def view_of(cls, parameters: Singles, n_items: int, n_kinds: int) -> "Network":
+    def view_of(cls, parameters: Singles, n_items: int, n_kinds: int) -> Network:
         """Return a network whose arrays share the memory of the flat array that the optimiser updates."""
         ends = np.cumsum([n_items + n_kinds, 1, n_items]) * HIDDEN_UNITS
         inputs, hidden_biases, outputs, output_biases = np.split(parameters, ends)
@@ -43,13 +43,13 @@ class Network(NamedTuple):
         return (2 * n_items + n_kinds + 1) * HIDDEN_UNITS + n_items
 
     @classmethod
-    def averaged(cls, networks: Sequence["Network"]) -> "Network":
+    def averaged(cls, networks: Sequence[Network]) -> Network:
         """Return one wider network whose logits are the mean of these networks' logits."""
         inputs, hidden_biases, outputs, biases = zip(*networks, strict=True)
         share = np.float32(1 / len(networks))
         return cls(np.hstack(inputs), np.hstack(hidden_biases), share * np.hstack(outputs), np.mean(biases, axis=0))
 
-    def for_kinds(self, n_kinds: int) -> "Network":
+    def for_kinds(self, n_kinds: int) -> Network:
         """Return a copy with inputs for exactly `n_kinds` kinds of hole. Added inputs have zero weights."""
         n_inputs = len(self.output_biases) + n_kinds
         kept = self.input_weights[:n_inputs]

@@ -40,7 +40,7 @@ class Keys(NamedTuple):
     firsts: Ints  # for each value of a hash's top bits, the first key that has them or higher ones
 
     @classmethod
-    def of(cls, by_role: Mapping[int, Sequence[str]]) -> "Keys":
+    def of(cls, by_role: Mapping[int, Sequence[str]]) -> Keys:
         keys = sorted((key_hash(key), role, rank) for role, own in by_role.items() for rank, key in enumerate(own))
         hashes = np.array([key[0] for key in keys], np.uint64)
         firsts = np.searchsorted(hashes >> np.uint64(_LOW_BITS), np.arange(2 ** (64 - _LOW_BITS) + 1, dtype=np.uint64))

@@ -76,7 +76,7 @@ def from_user(text: str) -> Template:
             directive, *words = shlex.split(text.replace("\\\n", "").removesuffix(";"), comments=True)
             strings = [word for word in words[1:] if not word.startswith("escape=")]
             text = words[0] if directive == "LogFormat" else "".join(strings)
-    except (ValueError, IndexError):
+    except ValueError, IndexError:
         raise InputError(f"The log format {text!r} is cut short, or has a quote that is not closed.") from None
     text = text.replace('\\"', '"').replace("\\t", "\t").removesuffix("\\n").strip()
     return from_nginx(text) if _NGINX_VARIABLE.search(text) else _from_apache(text)

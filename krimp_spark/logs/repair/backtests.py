@@ -51,7 +51,7 @@ def backtests(
     length = int(max(min(np.median(loss.stretches.ends - loss.stretches.starts), DAY, 1200 * n_hours), 600))
     first = loss.stretches.starts[0] if loss.stretches.starts[0] > 0 else 0
     numbers, sizes = np.unique((times - first) // length, return_counts=True)
-    numbers = numbers[sizes >= max(np.median(sizes) / 3, min(_LEAST_VIEWS, sizes.max()))]
+    numbers = numbers[sizes >= max(float(np.median(sizes)) / 3, min(_LEAST_VIEWS, int(sizes.max())))]
     starts = first + length * numbers[np.argsort(loss.stretches.distance(first + length * numbers), kind="stable")]
     # Backtests of short gaps are spread out, so that they meet other hours of the day.
     starts = starts[:: max(min(len(starts) // _MOST_BACKTESTS, DAY // (4 * length)), 1)][

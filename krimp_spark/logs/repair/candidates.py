@@ -35,14 +35,14 @@ class Candidates(NamedTuple):
         """Where each candidate's views start, and then where the last one's end."""
         return starts_of(np.bincount(self.owners, minlength=self.width * len(self.slots.kinds)))
 
-    def then(self, other: "Candidates") -> "Candidates":
+    def then(self, other: Candidates) -> Candidates:
         slots = Slots(*map(np.concatenate, zip(self.slots, other.slots, strict=True)))
         owners = np.append(self.owners, other.owners + self.width * len(self.slots.kinds))
         return Candidates(
             slots, self.width, owners, np.append(self.places, other.places), np.append(self.times, other.times)
         )
 
-    def within(self, loss: Loss) -> "Candidates":
+    def within(self, loss: Loss) -> Candidates:
         """Drop the views that fall outside the loss, and so would have been logged."""
         kept = loss.stretches.hold(self.times)
         return self._replace(owners=self.owners[kept], places=self.places[kept], times=self.times[kept])

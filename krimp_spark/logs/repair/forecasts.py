@@ -61,7 +61,8 @@ def forecast(counts: Floats, is_usable: Flags, stretch: Flags, timeline: Timelin
 def _expected(counts: Floats, is_usable: Flags, stretch: Flags, timeline: Timeline) -> Floats:
     shape = usual(counts, is_usable, timeline)
     # The longer the stretch, the less the hours next to it say of it.
-    reach = np.clip(stretch.sum(), *(hours * HOUR // timeline.width for hours in _SIDE_HOURS))
+    shortest, longest = (hours * HOUR // timeline.width for hours in _SIDE_HOURS)
+    reach = np.clip(stretch.sum(), shortest, longest)
     sides = maximum_filter1d(stretch, 2 * reach + 1, mode="constant") & is_usable
     level = counts[sides if sides.any() else is_usable].mean()
     # A slot that no other day shows counts as usual, so that a few slots cannot set the scale alone.

@@ -15,7 +15,7 @@ from krimp_spark.logs.sessions.reasons import Reason
 from krimp_spark.settings.schema import Gap
 
 
-def volume_counter(logs: Sessionised, gaps: tuple[Gap, ...] = ()) -> "partial[Volumes]":
+def volume_counter(logs: Sessionised, gaps: tuple[Gap, ...] = ()) -> partial[Volumes]:
     """Return a function from whole sessions' views to the volumes of people's."""
     return partial(_volumes, slot_width(covered_span(logs, ())), sections_of(gaps))
 

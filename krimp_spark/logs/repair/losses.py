@@ -43,7 +43,7 @@ class Stretches(NamedTuple):
     ends: Ints
 
     @classmethod
-    def of(cls, spans: Sequence[tuple[float, float]]) -> "Stretches":
+    def of(cls, spans: Sequence[tuple[float, float]]) -> Stretches:
         """Join spans that overlap or touch."""
         edges: list[list[float]] = []
         for start, end in sorted(spans):

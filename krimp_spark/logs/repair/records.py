@@ -49,7 +49,7 @@ class Texts(NamedTuple):
     sections: Words  # [path]
 
     @classmethod
-    def none(cls) -> "Texts":
+    def none(cls) -> Texts:
         return cls(dict.fromkeys([*_TEXTS, "page"], pa.array([], pa.string())), *np.zeros((2, 0), np.uint64))
 
     def column(self, name: str, records: Records) -> pa.Array:

@@ -36,7 +36,7 @@ def silences(own: Floats, others: Floats, timeline: Timeline) -> Iterator[Stretc
     surprise = np.append(0, np.cumsum(_surprises(is_active, others)))
     surprises = surprise[ends] - surprise[firsts]
     # Visits come in bursts, so that silences are longer than by chance. An active slot may end one of no length.
-    usual = np.quantile(np.append(surprises, np.zeros(max(is_active.sum() - len(surprises), 0))), 0.97)
+    usual = np.quantile(np.append(surprises, np.zeros(max(int(is_active.sum()) - len(surprises), 0))), 0.97)
     for at in np.flatnonzero(surprises > max(_SURPRISE, _TIMES_THE_USUAL * usual)):
         first, end = int(firsts[at]), int(min(ends[at], np.flatnonzero(others)[-1] + 1))
         if (end - first) * timeline.width >= _SHORTEST and not _is_daily(own, others, first, end, len(timeline.days)):
@@ -129,4 +129,4 @@ def _is_daily(own: Floats, others: Floats, first: int, end: int, n_days: int) ->
     hours = np.arange(first, end) % per_day
     seen, elsewhere = (counts.reshape(n_days, per_day)[:, hours].sum(axis=1) for counts in (own, others))
     is_silent = (seen < 0.1 * elsewhere * own.sum() / others.sum())[elsewhere > 0]
-    return len(hours) < per_day and is_silent.sum() > max(_LEAST_OTHER_DAYS, len(is_silent) / 2)
+    return len(hours) < per_day and int(is_silent.sum()) > max(_LEAST_OTHER_DAYS, len(is_silent) / 2)

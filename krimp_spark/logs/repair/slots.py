@@ -26,7 +26,7 @@ class Slots(NamedTuple):
     kinds: Ints
     anchors: Ints  # the surviving view before it; for BEFORE, the one after it
 
-    def take(self, places: Ints) -> "Slots":
+    def take(self, places: Ints) -> Slots:
         return Slots(self.kinds[places], self.anchors[places])
 
     def pauses(self, views: Records) -> Ints:

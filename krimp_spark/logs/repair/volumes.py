@@ -37,13 +37,13 @@ class Volumes(NamedTuple):
     n_on_one_server: int = 0  # of those
 
     @classmethod
-    def none(cls) -> "Volumes":
+    def none(cls) -> Volumes:
         return cls(
             _counted(Series.VIEWS, pa.array([], pa.string()).dictionary_encode(), np.zeros(0, np.int64)), Counter()
         )
 
     @classmethod
-    def of(cls, views: pa.RecordBatch, width: int, declared: Sequence[Sequence[str]]) -> "Volumes":
+    def of(cls, views: pa.RecordBatch, width: int, declared: Sequence[Sequence[str]]) -> Volumes:
         """Count whole sessions' views, in slots of `width` seconds."""
         if not len(views):
             return cls.none()
@@ -69,7 +69,7 @@ class Volumes(NamedTuple):
             pa.concat_tables(parts), counted(views["page"]), int(is_long.sum()), int(np.sum(is_long & is_on_one))
         )
 
-    def merge(self, other: "Volumes") -> "Volumes":
+    def merge(self, other: Volumes) -> Volumes:
         counts = pa.concat_tables([self.counts, other.counts])
         # The first chunk holds the latest sums. Waiting until the rest is as long keeps the time linear.
         if len(counts) > 2 * len(counts["n"].chunk(0)):
@@ -97,7 +97,7 @@ class Timeline(NamedTuple):
     is_covered: Flags  # [slot]: whether the log should have lines from then
 
     @classmethod
-    def of(cls, volumes: Volumes, width: int, covered: Span) -> "Timeline":
+    def of(cls, volumes: Volumes, width: int, covered: Span) -> Timeline:
         seen = np.unique(volumes.counts["slot"].to_numpy() * width // DAY)
         ends = np.append(seen, min(covered.end // DAY, seen[-1] + _LONGEST_VOID)).astype(int) if len(seen) else seen
         spans = [np.arange(one, other + 1) for one, other in pairwise(ends) if other - one <= _LONGEST_VOID]

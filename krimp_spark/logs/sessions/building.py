@@ -33,7 +33,7 @@ class SessionRules(NamedTuple):
     visitor_key: bytes = b""  # the secret for `visitor_id`, if that is wanted
 
     @classmethod
-    def of(cls, settings: LogSettings, gaps: tuple[Gap, ...], logged: window.Span, key: bytes) -> "SessionRules":
+    def of(cls, settings: LogSettings, gaps: tuple[Gap, ...], logged: window.Span, key: bytes) -> SessionRules:
         idle, longest = 60 * settings.idle_minutes, 3600 * settings.max_session_hours
         most_views = _RATE_MINUTES * settings.max_views_per_minute
         return cls(idle, longest, most_views, gaps, logged, window.wanted(settings), key)

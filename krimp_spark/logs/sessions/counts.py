@@ -24,7 +24,7 @@ class SessionCounts:
     views_by_origin: Counter[str] = field(default_factory=Counter)
 
     @classmethod
-    def of(cls, batch: SessionBatch) -> "SessionCounts":
+    def of(cls, batch: SessionBatch) -> SessionCounts:
         sessions, reasons = batch.sessions, batch.sessions["reason"].to_numpy()
         counts = cls(by_reason=Counter(dict(zip(Reason, np.bincount(reasons).tolist(), strict=False))))
         counts.views_by_reason, hours = batch.n_rows, np.array(sessions["start"].cast(pa.int64())) // 3_600_000_000
@@ -41,6 +41,6 @@ class SessionCounts:
             )
         return counts
 
-    def merge(self, other: "SessionCounts") -> "SessionCounts":
+    def merge(self, other: SessionCounts) -> SessionCounts:
         by_hour = {kind: own + other.by_hour[kind] for kind, own in self.by_hour.items()}
         return SessionCounts(by_hour, *(getattr(self, own.name) + getattr(other, own.name) for own in fields(self)[1:]))

@@ -27,7 +27,7 @@ class Site(NamedTuple):
     is_relayed: bool = False  # whether a CDN or a public balancer stands before it
 
     @classmethod
-    def of(cls, settings: LogSettings, profile: LogProfile, is_known_elsewhere: Callable[[str], bool]) -> "Site":
+    def of(cls, settings: LogSettings, profile: LogProfile, is_known_elsewhere: Callable[[str], bool]) -> Site:
         """Take what the settings say, and infer the rest from the hosts that served views and that asked for assets."""
         referring = Counter({host: n for host, n in profile.asset_referrers.items() if not is_known_elsewhere(host)})
         inferred = {*frequent_hosts(referring), *frequent_hosts(profile.hosts)}

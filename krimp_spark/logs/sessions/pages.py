@@ -41,7 +41,7 @@ class Naming(NamedTuple):
     ignores_case: bool
 
     @classmethod
-    def of(cls, settings: LogSettings, ignores_case: bool) -> "Naming":
+    def of(cls, settings: LogSettings, ignores_case: bool) -> Naming:
         patterns = settings.page_templates, settings.ignore_paths
         return cls(*patterns, settings.asset_extensions, settings.keep_query, ignores_case)
 

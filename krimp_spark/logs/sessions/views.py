@@ -50,7 +50,7 @@ class LineCounts:
     filtered: Counter[Reason] = field(default_factory=Counter)
     busiest: Counter[int] = field(default_factory=Counter)  # at least so many come from each of these clients
 
-    def merge(self, other: "LineCounts") -> "LineCounts":
+    def merge(self, other: LineCounts) -> LineCounts:
         merged = LineCounts(*(getattr(self, each.name) + getattr(other, each.name) for each in fields(self)))
         merged.busiest = Counter(dict(merged.busiest.most_common(_BUSIEST)))
         return merged
@@ -96,7 +96,7 @@ class _Lines(NamedTuple):
     agent: Words
 
     @classmethod
-    def of(cls, requests: Requests, options: ParseOptions) -> "_Lines":
+    def of(cls, requests: Requests, options: ParseOptions) -> _Lines:
         settings, logged_agents = options.settings, requests.text(v.AGENT)
         naming = pages.Naming.of(settings, options.directive.startswith(IIS))
         (path, by_path), (source, by_source) = (

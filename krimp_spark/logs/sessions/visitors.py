@@ -126,7 +126,7 @@ def _address(hop: str) -> tuple[int, str] | None:
     text = next(filter(None, match.groups()), "") if match else ""
     try:
         packed = inet_pton(AF_INET6, text if ":" in text else f"::ffff:{text}")
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None
     number = int.from_bytes(packed)
     return number, inet_ntop(AF_INET, packed[12:]) if number >> 32 == 0xFFFF else inet_ntop(AF_INET6, packed)

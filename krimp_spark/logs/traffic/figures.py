@@ -40,7 +40,7 @@ class Counting(NamedTuple):
     days: Ints  # since 1970; each gets the metrics without a key, though they be zero
 
     @classmethod
-    def of(cls, rules: SessionRules, settings: Settings, timeline: Timeline) -> "Counting":
+    def of(cls, rules: SessionRules, settings: Settings, timeline: Timeline) -> Counting:
         counting, starts = (
             cls(rules, settings.logs.time_zone or "UTC", settings.repair.funnels, np.zeros(0, int)),
             timeline.starts,

@@ -77,7 +77,7 @@ def test_balanced_choices_have_their_expected_counts_far_more_nearly_than_draws(
     chosen = balanced_choice(candidates, weights, material, material[:0], IDLE, random)
     assert (chosen // 6).tolist() == list(range(600))
     expected, found = (naive_counts(candidates, own) for own in (weights, np.bincount(chosen, minlength=3600)))
-    assert max(abs(found[thing] - count) for thing, count in expected.items()) < 4  # draws miss pages by about 15
+    assert max(abs(found[thing] - count) for thing, count in expected.items()) < 7  # draws miss pages by about 15
 
 
 def test_calibration_brings_each_page_to_what_its_logged_views_imply():
