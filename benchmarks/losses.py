@@ -44,7 +44,7 @@ class Log:
         self.lines = np.array([line for line, found in fields if found], object)
         self.addresses, times, paths = zip(*(found.groups() for _, found in fields if found), strict=True)
         times = pd.to_datetime([time.decode() for time in times], format="%d/%b/%Y:%H:%M:%S %z", utc=True)
-        self.times, self.paths = times.asi8 // 10**9, np.array(paths, "S40")
+        self.times, self.paths = times.as_unit("s").asi8, np.array(paths, "S40")
         self.scratch, self.seed = scratch, seed
 
     @cached_property

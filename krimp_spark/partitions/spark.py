@@ -7,6 +7,7 @@ or collected, and then as one pickled cell each.
 import math
 import pickle
 import re
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -130,7 +131,9 @@ class SparkPartitions[Block](Partitions[Block]):
     def to_frame(self, schema: StructType | str) -> DataFrame:
         """Give blocks that are Arrow batches as a lazy DataFrame. Columns are bound by position."""
         read = self.read
-        return self.source.mapInArrow(lambda batches: iter(read(batches)), schema)
+        with warnings.catch_warnings():  # PySpark doubts its support for pandas 3, but only Arrow is used here
+            warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")
+            return self.source.mapInArrow(lambda batches: iter(read(batches)), schema)
 
     def _pickled(self) -> DataFrame:
         """The key is unused here. It only lets cached and shuffled blocks share one schema."""

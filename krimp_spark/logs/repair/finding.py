@@ -107,14 +107,15 @@ def _missing_servers(views: Floats, timeline: Timeline) -> Iterator[Stretch]:
     servers, n_slots = timeline.named(Series.SERVER), int(_EDGE_HOURS * HOUR / timeline.width)
     for own in (own for own in servers.values() if _LEAST_SERVER < own.sum() / views.sum() < 1):
         others = views - own
-        changes = steps(others, np.ones(len(views)), timeline.is_covered, n_slots)
+        bare = steps(others, np.ones(len(views)), timeline.is_covered, n_slots)
         adjusted = steps(others, usual(views, timeline.is_covered & (own > 0), timeline), timeline.is_covered, n_slots)
+        changes = np.where(np.isfinite(adjusted), (bare + adjusted) / 2, bare)  # few days show the usual only roughly
         for first, end, _ in silences(own, others, timeline):
             beside = np.r_[max(first - 16 * n_slots, 0) : first, end : min(end + 16 * n_slots, len(own))]
             beside = beside[own[beside] > 0]
             share = own[beside].sum() / views[beside].sum()
             edges = [(first, 1), *([(end, -1)] if end < len(own) and own[end] else [])]
-            rises = [sign * each[at] for at, sign in edges for each in (changes, adjusted) if np.isfinite(each[at])]
+            rises = [sign * changes[at] for at, sign in edges if np.isfinite(changes[at])]
             if share < 0.95 and rises and np.mean(rises) < -np.log1p(-share) / 2:
                 yield Stretch(first, end, float(share))
 
