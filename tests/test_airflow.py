@@ -96,8 +96,9 @@ def test_daily_runs_with_a_retry_equal_one_long_run_and_weekly_ones_promote(cli,
 
     airflow = Airflow(tmp_path, fresh_environment)
     assert airflow.run("daily", *DAYS, retries=1) == (dict.fromkeys(DAYS, "success"), [("sessionise", 2, "success")])
-    for daily, once in {"sessions/*/sessions": whole.read("sessions"), "filled/*/data": filled.read("data")}.items():
-        together = spark.read.parquet(f"{tmp_path}/out/{daily}")
+    long_runs = {"sessions/*/sessions": whole.folder / "sessions", "filled/*/data": filled.folder / "data"}
+    for daily, folder in long_runs.items():
+        together, once = spark.read.parquet(f"{tmp_path}/out/{daily}"), spark.read.parquet(str(folder))
         assert_df_equality(together.orderBy("session_id"), once.orderBy("session_id"))
     assert [len(list(tmp_path.glob(f"out/{name}/*/manifest.json"))) for name in ("dwell", "scores")] == [3, 3]
 
