@@ -86,7 +86,7 @@ class Log:
     def figures(self, tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
         """The repaired rows of `traffic/`, with the column `true`."""
         truth = self.truth["traffic"][["date", "metric", "key"]].assign(true=self.truth["traffic"].logged)
-        return tables["traffic"].query("status == 'repaired'").merge(truth, how="left").fillna({"true": 0})
+        return tables["traffic"].query("lower < upper").merge(truth, how="left").fillna({"true": 0})
 
 
 def _counts(tables: dict[str, pd.DataFrame], span: tuple[float, float]) -> dict:
