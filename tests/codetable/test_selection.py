@@ -1,4 +1,5 @@
 import naive
+import numba
 import numpy as np
 import pytest
 from examples import as_pairs, as_rows, partitioned, patterned_rows
@@ -6,9 +7,10 @@ from examples import as_pairs, as_rows, partitioned, patterned_rows
 from krimp_spark.codetable.adjustment import effects_on
 from krimp_spark.codetable.cover import usage_on
 from krimp_spark.codetable.pipeline import compress
-from krimp_spark.codetable.refinement import MOST_ACCEPTED, refined
+from krimp_spark.codetable.refinement import MOST_ACCEPTED, _gain, refined
 from krimp_spark.codetable.selection import select
 from krimp_spark.codetable.table import CodeTable
+from krimp_spark.codetable.usages import new_usage_counts
 from krimp_spark.itemsets.closed import closed_sets_within
 from krimp_spark.itemsets.sets import Itemsets
 from krimp_spark.settings.schema import KrimpSettings
@@ -111,3 +113,16 @@ def test_refining_finds_patterns_below_the_support_and_counts_them_rightly(shape
     assert table.total_bits() == pytest.approx(naive.total_bits(rows, patterns_of(table)))
     assert table.total_bits() < 0.95 * before
     assert min(sum(set(pattern) <= set(row) for row in rows) for pattern in patterns_of(table)) < support
+
+
+@pytest.mark.parametrize("count", [3, 20, 30])
+def test_a_unions_estimated_gain_is_the_change_in_the_total_size(count):
+    """With standard codes of no length, nothing is left that the estimate only guesses."""
+
+    def total_bits(usages):
+        return sum((usage + 1) * np.log2(sum(usages) / usage) for usage in usages if usage)
+
+    usages = new_usage_counts(CodeTable(Itemsets.of([]), np.array([30, 45, 70])), 4)
+    usages.standard_length[:] = 0
+    gain = numba.njit(lambda usages, count: _gain(usages, 0, 1, count))(usages, count)
+    assert gain == pytest.approx(total_bits([30, 45, 70]) - total_bits([30 - count, 45 - count, 70, count]))

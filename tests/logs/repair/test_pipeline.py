@@ -5,8 +5,13 @@ import pytest
 import shop
 from chispa import assert_df_equality
 from command_line import CommandLine
+from examples import at
 
 import krimp_spark
+from krimp_spark.logs.pipeline import sessionise
+from krimp_spark.logs.repair import pipeline
+from krimp_spark.partitions.threads import Threads
+from krimp_spark.settings.schema import Settings
 
 FUNNEL = '[repair]\nfunnels = [["/shop/*", "/cart", "/thanks"]]\n'
 FIGURES = [
@@ -69,6 +74,20 @@ def test_short_gaps_get_back_the_views_at_their_edges_and_only_of_their_section(
     added = repaired(cli, lost, gaps, n_days=2, per_day=6000).read("views").to_pandas().query("origin != 'logged'")
     assert len(added) == pytest.approx(len(shop.requests(n_days=2, per_day=6000).query(lost)), rel=0.15)
     assert added.page.str.startswith("/shop/").all()
+
+
+def test_the_sample_is_bounded_and_leaves_out_a_proxy(tmp_path, monkeypatch):
+    monkeypatch.setattr(pipeline, "_SAMPLE_VIEWS", 6000)
+    logs = shop.logged(tmp_path / "logs", shop.requests().query("not (24 <= hour < 48 and chance < 0.5)"))
+    proxies = (
+        at(3 * view + 0.1, "/proxied", address=f"192.0.2.{number}") for number in range(8) for view in range(1900)
+    )
+    (logs / "proxies.log").write_text("".join(proxies))
+    settings = Settings(**tomllib.loads(shop.gap(24, 48, lost=0.5)))
+    result = pipeline.repair(sessionise(Threads(), [str(logs)], settings), settings)
+    n_views = pd.Series(result.model.sample["visitor"]).value_counts()
+    assert n_views.max() < 100
+    assert 1500 < n_views.sum() < 6000
 
 
 def test_the_three_tables_agree(two_losses):
