@@ -182,4 +182,4 @@ promote = _command("promote", "Score two models on a table, and write the better
 @main.command("settings")
 def print_settings() -> None:
     """Print every setting, explained and at its default."""
-    click.echo(files("krimp_spark.settings").joinpath("settings.toml").read_text(), nl=False)
+    click.echo(files("krimp_spark.settings").joinpath("settings.toml").read_text(encoding="utf-8"), nl=False)

@@ -85,4 +85,4 @@ def _with_imports(module: str) -> set[str]:
 @cache
 def _source(module: str) -> str:
     file = _PACKAGE.parent / f"{module.replace('.', '/')}.py"
-    return file.read_text() if file.is_file() else ""
+    return file.read_text(encoding="utf-8") if file.is_file() else ""

@@ -134,6 +134,10 @@ def _as_text(cells: pa.Array, role: int) -> pa.Array:
     elif pa.types.is_list(cells.type):
         cells = pc.binary_join(cells.cast(pa.list_(pa.string())), ", ")
     cells = cells.cast(pa.string(), safe=False)
+    if role == v.METHOD:
+        cells = pc.ascii_upper(cells)
+    elif role == v.STATUS:  # pandas saves a column of whole numbers that has holes as 200.0
+        cells = pc.replace_substring_regex(cells, r"\.0+$", "")
     for character, escape in _ESCAPES.items():
         cells = pc.replace_substring(cells, character, escape)
     return cells

@@ -31,7 +31,7 @@ def page(command: str, findings: Sequence[str], cautions: Sequence[str], section
 def _template() -> Template:
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     environment.filters |= {"styled": format, "largest": _largest, "plot": _plot}
-    return environment.from_string(files("krimp_spark.report").joinpath("page.html").read_text())
+    return environment.from_string(files("krimp_spark.report").joinpath("page.html").read_text(encoding="utf-8"))
 
 
 def _largest(chart: Chart) -> float:

@@ -390,3 +390,9 @@ def test_views_channels_campaigns_and_visitor_ids(cli, tmp_path, monkeypatch):
         ("none",) * 3,
         ("news letter", "email", "none"),
     }
+
+
+def test_events_may_have_methods_in_lower_case_and_statuses_with_a_point(cli, tmp_path):
+    rows = [f"2024-05-01T10:00:00Z,192.0.2.1,{rest}\n" for rest in ("get,/a,200.0", "get,/b,404.0", "head,/c,200.0")]
+    (events := tmp_path / "events.csv").write_text("time,ip,method,path,status\n" + "".join(rows))
+    assert cli.succeeds("sessionise", events).column("views", "path") == ["/a"]

@@ -1,11 +1,13 @@
 """What a user agent says about its device, browser and system, and whether it is a person's browser."""
 
+import json
 import re
 from functools import cache, lru_cache
+from importlib.metadata import distribution
+from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-import crawleruseragents
 import re2
 import ua_parser
 
@@ -65,7 +67,9 @@ def classify(text: str) -> Agent:
 @cache
 def _robots() -> Any:
     """Compile the list of robots. RE2 tries all patterns at once, twenty times as fast as the list's own matcher."""
-    robots, options = crawleruseragents.CRAWLER_USER_AGENTS_DATA, re2.Options()
+    # The package's module would read this file in the locale's encoding, which fails where UTF-8 mode is off.
+    file = distribution("crawler-user-agents").locate_file("crawleruseragents/crawler-user-agents.json")
+    robots, options = json.loads(Path(str(file)).read_bytes()), re2.Options()
     options.never_capture, options.max_mem = True, 64 << 20
     return re2.compile("|".join([_CRAWLER, *(each["pattern"] for each in robots)]), options)
 
