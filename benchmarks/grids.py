@@ -18,7 +18,7 @@ from krimp_spark.tables.table import Table
 
 def read_truth(file: Path, numbers: Collection[str] = ()) -> TrueSample:
     """All rows of a CSV file. Every column is categorical but for the `numbers`."""
-    table = pd.read_csv(file, dtype=str, keep_default_na=False).astype(dict.fromkeys(numbers, float))
+    table = pd.read_csv(file, dtype=object, keep_default_na=False).astype(dict.fromkeys(numbers, float))
     rows = pa.Table.from_pandas(table.assign(row_id=table.index))
     return draw_sample(Table.of(rows, "row_id"), Settings(evaluate={"rows": len(rows)}))
 

@@ -38,12 +38,13 @@ def abalone_errors(data: Path, rate: float, repeat: int) -> tuple[float, float, 
     """The MSE of the mean of 10 plain draws, that of the default posterior mean, and the lowest filled value."""
     experiment = abalone(data, rate)
     (fold,) = experiment.folds(repeat)
-    columns = dict(zip([*MEASUREMENTS, "rings"], fold.task.target.numbers.T, strict=True))
+    columns = dict(zip(MEASUREMENTS, fold.task.target.numbers.T, strict=True))
     columns["sex"] = fold.task.target.codes[:, 0].astype(str)
+    columns["rings"] = fold.task.target_rows["rings"]
     plain, default = filling_of(columns, repeat, transform="none", imputations=10), filling_of(columns, repeat)
     guesses = np.mean([plain.draw(number) for number in range(10)], axis=0), default.mean()
     lowest = min(each[default.holes].min() for each in (default.mean(), *map(default.draw, range(5))))
-    return *(fold.scorer.scores(Answer(numbers=guess), fold.hidden)["mse"] for guess in guesses), lowest
+    return *(fold.scorer.scores(Answer(numbers=guess[:, :-1]), fold.hidden)["mse"] for guess in guesses), lowest
 
 
 def report_abalone(data: Path, pool: ProcessPoolExecutor) -> None:
