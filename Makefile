@@ -10,7 +10,7 @@ test: .venv/installed-test java
 	$(BIN)/pytest
 
 test-quick: .venv/installed-test
-	$(BIN)/pytest -m 'not jvm and not airflow'
+	$(BIN)/pytest --numprocesses 2 -m 'not jvm and not airflow'
 
 lint: .venv/installed-lint
 	$(BIN)/ruff check .
