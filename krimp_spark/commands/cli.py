@@ -10,6 +10,7 @@ from krimp_spark import __version__
 lazy from krimp_spark.commands.job import run_job
 lazy from krimp_spark.errors import InputError
 lazy from krimp_spark.settings.loading import load_settings
+lazy from krimp_spark.storage.filesystems import as_utf8, local_name
 
 Decorator = Callable[[Any], Any]
 
@@ -128,6 +129,11 @@ _POOL = [
 ]
 
 
+class _Command(click.Command):
+    def parse_args(self, context: click.Context, arguments: list[str]) -> list[str]:
+        return super().parse_args(context, list(map(as_utf8, arguments)))
+
+
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(__version__, prog_name="krimp-spark")
 def main() -> None:
@@ -147,7 +153,7 @@ def main() -> None:
 def _command(name: str, text: str, options: list[Decorator], needs_output: bool = True) -> click.Command:
     def start(sources: tuple[str, ...], output: str | None, config: str | None, **overrides: Any) -> None:
         try:
-            settings = load_settings(config, overrides)
+            settings = load_settings(config and local_name(config), overrides)
             run_job(name, sources, output, settings)
         except InputError as error:
             raise click.ClickException(str(error)) from None
@@ -156,7 +162,7 @@ def _command(name: str, text: str, options: list[Decorator], needs_output: bool 
     output = click.option("--output", required=needs_output, metavar="DIR", help=about)
     for option in reversed([*options, output, *_COMMON]):
         start = option(start)
-    return main.command(name, help=text)(start)
+    return main.command(name, cls=_Command, help=text)(start)
 
 
 run = _command(

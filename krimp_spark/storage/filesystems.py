@@ -1,6 +1,7 @@
 """Which file system serves a path. Each is an fsspec file system, and a new store is one more case here."""
 
 import os
+import sys
 from typing import Any
 
 from fsspec import AbstractFileSystem
@@ -30,7 +31,17 @@ def resolve(path: str, spark: Any) -> tuple[str, AbstractFileSystem]:
             return uri, hadoop
     elif needs_hadoop(path):
         raise InputError(f"Only a SparkSession with its own JVM can reach {path}. Give a local path.")
-    return LOCAL + os.path.realpath(path.removeprefix(LOCAL)), LocalFileSystem()
+    return LOCAL + os.path.realpath(local_name(path.removeprefix(LOCAL))), LocalFileSystem()
+
+
+def local_name(path: str) -> str:
+    """Return a path as Python's file functions take it. In an ASCII locale, names on disk are UTF-8 all the same."""
+    return os.fsdecode(path.encode(errors="surrogateescape")) if sys.getfilesystemencoding() == "ascii" else path
+
+
+def as_utf8(text: str) -> str:
+    """Decode the bytes of a file's name or an argument that Python, in an ASCII locale, has left undecoded."""
+    return text.encode(errors="surrogateescape").decode(errors="surrogateescape")
 
 
 def can_list_files(spark: Any) -> bool:

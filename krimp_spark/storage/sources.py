@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from krimp_spark.partitions.interface import Partitions
+from krimp_spark.storage.filesystems import as_utf8
 
 ROW_NUMBER = "(row number)"
 BATCH_ROWS, BATCH_BYTES = 50_000, 32_000_000  # the most in a batch; the bytes are counted after decoding
@@ -30,7 +31,7 @@ def folder_columns(uris: Sequence[str], root: str) -> dict[str, dict[str, pa.Sca
 
     A column is whole numbers, decimals or dates only if every value is written as such: `zip=007` stays text.
     """
-    named = [dict(re.findall(r"([^/=]+)=([^/]*)(?=/)", uri.removeprefix(root))) for uri in uris]
+    named = [dict(re.findall(r"([^/=]+)=([^/]*)(?=/)", as_utf8(uri.removeprefix(root)))) for uri in uris]
     columns = {}
     for name in dict.fromkeys(name for own in named for name in own):
         texts = [unquote(own[name]) if own.get(name, _NULL_FOLDER) != _NULL_FOLDER else None for own in named]

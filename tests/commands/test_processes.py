@@ -66,7 +66,7 @@ def test_a_locale_that_is_not_utf8_changes_nothing(cli, start, tmp_path, master)
     (tmp_path / "é.toml").write_text('table.missing = ["ß"]', encoding="utf-8")
     words = "impute", tmp_path / "städte", "--id-column", "nümmer", "--config", tmp_path / "é.toml", "--method", "km"
     expected = cli.succeeds(*words)
-    locale = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0"}
+    locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     finished = start("krimp-spark", *words, "--output", "ergébnis", *master, **locale)
     assert finished.returncode == 0, finished.stderr
     assert finished.stdout.splitlines()[:-1] == expected.printed.splitlines()[:-1]
