@@ -17,7 +17,8 @@ from krimp_spark.logs.formats.grammar import grammar
 from krimp_spark.logs.formats.keys import ROLES
 from krimp_spark.logs.formats.parser import READ, parse
 from krimp_spark.logs.sessions.agents import spelt_out
-from krimp_spark.settings.schema import LogSettings, SparkSettings
+from krimp_spark.settings.logs import LogSettings
+from krimp_spark.settings.schema import SparkSettings
 
 # What a user passes on being refused.
 REMEDIES = {

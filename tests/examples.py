@@ -13,7 +13,7 @@ from krimp_spark.itemsets.sets import Itemsets
 from krimp_spark.kernels.randomness import derive
 from krimp_spark.logs.sessions.views import ParseOptions, classify_lines
 from krimp_spark.partitions.threads import in_memory
-from krimp_spark.settings.schema import LogSettings
+from krimp_spark.settings.logs import LogSettings
 
 MAY = datetime(2024, 5, 1, tzinfo=UTC)
 FIREFOX = "Mozilla/5.0 (Windows NT 10.0; Win64; x64; rv:125.0) Gecko/20100101 Firefox/125.0"

@@ -16,7 +16,7 @@ from krimp_spark.commands.sessionise import sessionise
 from krimp_spark.errors import InputError, TooLittleData
 from krimp_spark.logs import pipeline
 from krimp_spark.report.outcome import Outcome
-from krimp_spark.settings.schema import VISITOR_KEY
+from krimp_spark.settings.logs import VISITOR_KEY
 from krimp_spark.storage.catalog import catalog_table
 from krimp_spark.storage.locations import Location, distinct_files, matching
 from krimp_spark.storage.results import whole_result

@@ -18,7 +18,8 @@ from krimp_spark.evaluation.scores import CODE_SCORES, NUMBER_SCORES, Scorer, Sc
 from krimp_spark.evaluation.task import Answer, Task
 from krimp_spark.kernels.arrays import Flags
 from krimp_spark.partitions.progress import stage
-from krimp_spark.settings.schema import Settings, support_count
+from krimp_spark.settings.schema import Settings
+from krimp_spark.settings.values import support_count
 
 SCORES = (*CODE_SCORES, *NUMBER_SCORES, "seconds")
 FOLDS = 10

@@ -11,7 +11,8 @@ from krimp_spark.itemsets.rows import Rows, RowSummary
 from krimp_spark.itemsets.sets import Itemsets
 from krimp_spark.partitions.interface import Partitions
 from krimp_spark.partitions.progress import stage
-from krimp_spark.settings.schema import KrimpSettings, support_count
+from krimp_spark.settings.schema import KrimpSettings
+from krimp_spark.settings.values import support_count
 
 
 class Candidates(NamedTuple):

@@ -15,7 +15,7 @@ from krimp_spark.logs.formats import variables as v
 from krimp_spark.logs.formats.known import EVENTS, event_keys
 from krimp_spark.logs.formats.masking import masked
 from krimp_spark.partitions.interface import Engine, Partitions
-from krimp_spark.settings.schema import LogSettings
+from krimp_spark.settings.logs import LogSettings
 from krimp_spark.storage.locations import File, Location
 from krimp_spark.storage.parquet import RowGroup, read_footers, row_group_batches
 from krimp_spark.storage.sources import ROW_NUMBER, selected

@@ -22,7 +22,8 @@ from krimp_spark.logs.sessions.streams import Batches, visitor_streams
 from krimp_spark.logs.sources import open_logs
 from krimp_spark.partitions.interface import Engine, Partitions
 from krimp_spark.partitions.progress import stage
-from krimp_spark.settings.schema import VISITOR_KEY, Settings
+from krimp_spark.settings.logs import VISITOR_KEY
+from krimp_spark.settings.schema import Settings
 from krimp_spark.tables.columns import with_columns
 lazy from krimp_spark.logs.sessions.robots import robot_marker  # it brings in all of `impute`
 

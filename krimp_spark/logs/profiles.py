@@ -22,7 +22,7 @@ from krimp_spark.kernels.arrays import Flags
 from krimp_spark.kernels.cache import cache_root
 from krimp_spark.kernels.dictionaries import codes_of
 from krimp_spark.logs import window
-from krimp_spark.settings.schema import LogSettings
+from krimp_spark.settings.logs import LogSettings
 from krimp_spark.storage.locations import File, Location
 
 _MOST_NAMES, _MOST_FILES = 20, 500_000

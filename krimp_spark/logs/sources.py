@@ -9,7 +9,7 @@ from krimp_spark.logs import events, window
 from krimp_spark.logs.blocks import Run, runs_of
 from krimp_spark.logs.formats.grammar import MAX_LINE_BYTES
 from krimp_spark.partitions.interface import Engine, Partitions
-from krimp_spark.settings.schema import LogSettings
+from krimp_spark.settings.logs import LogSettings
 from krimp_spark.storage.catalog import catalog_table
 from krimp_spark.storage.filesystems import can_list_files
 from krimp_spark.storage.locations import File, Location, distinct_files, matching

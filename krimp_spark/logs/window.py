@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from krimp_spark.kernels.arrays import Flags, Ints
-from krimp_spark.settings.schema import LogSettings
+from krimp_spark.settings.logs import LogSettings
 
 
 class Span(NamedTuple):

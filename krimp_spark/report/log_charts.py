@@ -8,7 +8,7 @@ import numpy as np
 
 from krimp_spark.logs.sessions.counts import SessionCounts
 from krimp_spark.report.content import Section, counts, lines, table
-from krimp_spark.settings.schema import Gap
+from krimp_spark.settings.logs import Gap
 
 _MOST_POINTS = 200
 _SERIES = {"sessions": "all", "in_gaps": "in a declared gap", "without_agent": "without an agent"}

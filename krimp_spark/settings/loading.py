@@ -9,7 +9,8 @@ from typing import Any, get_args
 from pydantic import ValidationError
 
 from krimp_spark.errors import InputError
-from krimp_spark.settings.schema import Settings, SettingsGroup
+from krimp_spark.settings.schema import Settings
+from krimp_spark.settings.values import SettingsGroup
 
 
 def load_settings(file: str | None, overrides: Mapping[str, Any]) -> Settings:

@@ -1,103 +1,20 @@
-"""Every setting, its default and its bounds. `settings.toml` explains them to users."""
+"""The settings, their defaults and their bounds. `logs.py` has those for logs, and `settings.toml` explains all."""
 
-import math
 import re
 from collections.abc import Iterator
-from datetime import datetime
-from fractions import Fraction
-from ipaddress import ip_network
 from itertools import combinations
 from typing import Annotated, Any, Literal, Self
-from urllib.parse import unquote
-from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import (
-    AfterValidator,
-    AwareDatetime,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
     Field,
     PositiveInt,
     field_validator,
     model_validator,
 )
 
-ASSET_EXTENSIONS = tuple(
-    """css js mjs map wasm webmanifest swf class
-    png jpg jpeg gif svg webp avif ico bmp xbm tif tiff cur woff woff2 ttf otf eot
-    mp3 wav au ogg m4a mp4 m4s m3u8 webm mpg mpeg mov avi flv""".split()  # noqa: SIM905
-)
-VISITOR_KEY = "KRIMP_SPARK_VISITOR_KEY"  # the environment variable; a secret has no place in a settings file
-PRIVATE_NETWORKS = ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "127.0.0.0/8", "::1/128", "fc00::/7")
+from krimp_spark.settings.logs import Gap, LogSettings, RepairSettings
+from krimp_spark.settings.values import COMMAS, Names, SettingsGroup, Support, Texts
 
-
-def _as_time(value: object) -> datetime:
-    try:
-        return datetime.fromisoformat(str(value))
-    except ValueError:
-        raise ValueError("write a day or a time, such as 2024-05-01 or 2024-05-01T06:00+02:00") from None
-
-
-def _as_share(value: object) -> object:
-    if value not in (None, "auto") and (
-        isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value <= 1
-    ):
-        raise ValueError('give a share above 0 and up to 1, such as 0.33, or "auto" to have it estimated')
-    return value
-
-
-def _count_or_percent(value: object) -> str:
-    text = str(value).strip()
-    is_percent = re.fullmatch(r"\d*\.?\d+%", text) and 0 < Fraction(text[:-1]) <= 100
-    if not is_percent and not re.fullmatch(r"0*[1-9]\d*", text):
-        raise ValueError('give a number of rows, such as 50, or a share up to 100%, such as "0.5%"')
-    return text
-
-
-def _as_page(glob: str) -> str:
-    if not re.match(r"[/*]|(localhost|[a-z0-9-]+\.[a-z0-9.-]+)/", glob):
-        raise ValueError('each path must start with "/", "*" or a host, as in "/shop/*" or "shop.example/*"')
-    return glob
-
-
-def _as_texts(values: object) -> list[str]:
-    """Cells' values, however TOML lets them be written: -1, true, "?", or a list of such."""
-    listed = values if isinstance(values, list | tuple) else [values]
-    return [str(value).lower() if isinstance(value, bool) else str(value) for value in listed]
-
-
-def support_count(support: str, n_rows: int) -> int:
-    """A support in rows. Exact arithmetic, because ceil(0.07 * 100) is 8."""
-    return max(1, math.ceil(Fraction(support[:-1]) * n_rows / 100)) if support.endswith("%") else int(support)
-
-
-_COMMAS = BeforeValidator(lambda value: re.split(r"\s*,\s*", value) if isinstance(value, str) else value)
-Names = Annotated[tuple[str, ...], _COMMAS, AfterValidator(lambda names: tuple(dict.fromkeys(names)))]
-Texts = Annotated[tuple[str, ...], BeforeValidator(_as_texts)]
-Support = Annotated[str, BeforeValidator(_count_or_percent)]
-Time = Annotated[datetime, BeforeValidator(_as_time)]
-LogField = Literal[
-    "time",
-    "address",
-    "forwarded_for",
-    "client",
-    "cookies",
-    "host",
-    "server",
-    "request",
-    "method",
-    "path",
-    "query",
-    "status",
-    "referrer",
-    "agent",
-    "request_id",
-    "fetch_dest",
-    "purpose",
-    "content_type",
-    "sample_rate",
-]
 Method = Literal[
     "random",
     "mode",
@@ -116,145 +33,13 @@ Method = Literal[
 ]
 
 
-class SettingsGroup(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-
-class Gap(SettingsGroup):
-    start: AwareDatetime | None = None
-    end: AwareDatetime | None = None
-    paths: tuple[str, ...] = ()
-    lost: Annotated[float | Literal["auto"] | None, BeforeValidator(_as_share)] = None
-    unit: Literal["line", "visitor"] = "line"
-
-    @field_validator("start", "end", mode="before")
-    @classmethod
-    def _is_a_time(cls, value: object) -> object:
-        if not isinstance(value, str | datetime | None):
-            raise ValueError("write a time with its offset, such as 2024-05-01T10:00:00Z")
-        return value
-
-    @model_validator(mode="after")
-    def _is_sound(self) -> Self:
-        if bool(self.start) != bool(self.end):
-            raise ValueError("give both start and end, or neither for a log that is always sampled")
-        if not self.start and (self.lost == 1 or (self.paths and self.lost in (None, "auto"))):
-            raise ValueError("a gap without start and end needs lost, a share below 1")
-        if self.start and self.end and self.end <= self.start:
-            raise ValueError("a gap must end after it starts")
-        for path in self.paths:
-            _as_page(path)
-        return self
-
-    @property
-    def seconds(self) -> tuple[float, float]:
-        """Its start and end since 1970 UTC."""
-        return (self.start.timestamp(), self.end.timestamp()) if self.start and self.end else (-math.inf, math.inf)
-
-    @property
-    def share(self) -> float:
-        """The share that was lost. One that is yet to be estimated is NaN."""
-        return self.lost if isinstance(self.lost, float) else 1.0 if self.start and not self.lost else math.nan
-
-    @property
-    def whole_site(self) -> bool:
-        return not self.paths or "/*" in self.paths or "*" in self.paths
-
-    def named_as_pages(self, ignores_case: bool) -> Self:
-        """Spell its paths as pages are spelt."""
-        paths = (re.sub(r"(%(?!2[35Ff]|3[Ff])\w\w)+", lambda escapes: unquote(escapes[0]), path) for path in self.paths)
-        return self.model_copy(update={"paths": tuple(path.lower() if ignores_case else path for path in paths)})
-
-
-class LogSettings(SettingsGroup):
-    format: Annotated[Texts, Field(min_length=1)] = ("auto",)
-    fields: dict[LogField, str] = {}
-    time_zone: str | None = None
-    since: Time | None = None
-    until: Time | None = None
-    visitor: str = "address+agent"
-    trusted_proxies: Texts = PRIVATE_NETWORKS
-    idle_minutes: PositiveInt = 30
-    max_session_hours: PositiveInt = 12
-    max_views_per_minute: PositiveInt = 60
-    site_hosts: tuple[str, ...] = ()
-    main_host: str | None = None
-    page_templates: tuple[str, ...] = ()
-    collapse_ids: bool = True
-    asset_extensions: tuple[str, ...] = ASSET_EXTENSIONS
-    ignore_paths: tuple[str, ...] = ("/robots.txt",)
-    keep_query: Texts = ()
-    campaigns: bool = False
-    index: str | None = None
-
-    @field_validator("page_templates", "ignore_paths")
-    @classmethod
-    def _can_match(cls, patterns: tuple[str, ...]) -> tuple[str, ...]:
-        for pattern in patterns:
-            if not re.fullmatch(r"[/*][^#]*", pattern) or re.search(r"\s$|\$$|\\[.dw]", pattern):
-                raise ValueError(f'"{pattern}" can match no path. Start with / or *, and write no host, # or regex')
-        return patterns
-
-    @field_validator("keep_query")
-    @classmethod
-    def _are_names(cls, names: tuple[str, ...]) -> tuple[str, ...]:
-        if not all(re.fullmatch(r"[^=&?*\s]+", name) for name in names):
-            raise ValueError('give the bare names of parameters, such as "page"')
-        return names
-
-    @field_validator("site_hosts")
-    @classmethod
-    def _are_bare(cls, hosts: tuple[str, ...]) -> tuple[str, ...]:
-        if any(re.search(r"/|:\d+$", host) for host in hosts):
-            raise ValueError('give bare host names, such as "example.com"')
-        return hosts
-
-    @field_validator("time_zone")
-    @classmethod
-    def _is_a_zone(cls, name: str) -> str:
-        if name not in available_timezones():
-            raise ValueError('give a zone by its name, such as "UTC" or "Europe/Oslo"')
-        return name
-
-    @field_validator("visitor")
-    @classmethod
-    def _is_a_key(cls, key: str) -> str:
-        if not re.fullmatch(r"address(\+agent)?|user|(cookie|field):\S+", key):
-            raise ValueError('give "address+agent", "address", "user", "cookie:NAME" or "field:NAME"')
-        return key
-
-    @field_validator("trusted_proxies")
-    @classmethod
-    def _are_networks(cls, networks: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(str(ip_network(network, strict=False)) for network in networks)
-
-    @model_validator(mode="after")
-    def _window_is_ordered(self) -> Self:
-        if self.since and self.until and self.seconds(self.since) >= self.seconds(self.until):
-            raise ValueError("--until must be later than --from")
-        return self
-
-    @property
-    def has_own_keys(self) -> bool:
-        return not self.visitor.startswith("address")
-
-    def seconds(self, time: datetime) -> float:
-        """Since 1970 UTC. A time without an offset is in `time_zone`, or else in UTC."""
-        return time.replace(tzinfo=time.tzinfo or ZoneInfo(self.time_zone or "UTC")).timestamp()
-
-
-class RepairSettings(SettingsGroup):
-    funnels: tuple[Annotated[tuple[Annotated[str, AfterValidator(_as_page)], ...], Field(min_length=1)], ...] = ()
-    history_days: int = Field(default=7, ge=0, le=366)
-
-
 class TableSettings(SettingsGroup):
     id_column: str | None = None
     categorical: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
     missing: Texts = ()
-    missing_in: dict[str, Texts] = {}
-    applies_when: dict[str, dict[str, Texts]] = {}
+    missing_in: dict[str, Texts] = Field(default={})
+    applies_when: dict[str, dict[str, Texts]] = Field(default={})
 
     def markers(self, column: str) -> tuple[str, ...]:
         return () if column in self.ignore else self.missing + self.missing_in.get(column, ())
@@ -301,7 +86,7 @@ class McmcSettings(SettingsGroup):
     transform: Literal["auto", "none"] = "auto"
     chains: Literal["auto", "shared", "per-shard"] = "auto"
     covariance: Literal["auto", "full", "low-rank"] = "auto"
-    bounds: dict[str, tuple[float, float]] = {}
+    bounds: dict[str, tuple[float, float]] = Field(default={})
     model: str | None = None
     max_keys: PositiveInt = 100
     max_steps: int = Field(default=20_000, ge=100)
@@ -322,7 +107,7 @@ class McmcSettings(SettingsGroup):
 
 
 class EvaluateSettings(SettingsGroup):
-    methods: Annotated[tuple[Method, ...], _COMMAS] = ("mode", "mean", "distribution", "tree", "weighted", "mcmc")
+    methods: Annotated[tuple[Method, ...], COMMAS] = ("mode", "mean", "distribution", "tree", "weighted", "mcmc")
     mechanism: Literal["mcar", "mar", "block"] = "mcar"
     protocol: Literal["incomplete", "folds"] = "incomplete"
     columns: Names = ()
@@ -372,7 +157,7 @@ class SparkSettings(SettingsGroup):
     master: str | None = None
     partitions: PositiveInt | None = None
     verbose: bool = False
-    conf: dict[str, str] = {}
+    conf: dict[str, str] = Field(default={})
 
     @field_validator("conf", mode="before")
     @classmethod

@@ -5,7 +5,8 @@ import pytest
 
 from krimp_spark.errors import InputError
 from krimp_spark.settings.loading import load_settings
-from krimp_spark.settings.schema import KrimpSettings, Settings, support_count
+from krimp_spark.settings.schema import KrimpSettings, Settings
+from krimp_spark.settings.values import support_count
 
 DOCUMENTED = Path(__file__).parents[2] / "conf/settings.toml"
 

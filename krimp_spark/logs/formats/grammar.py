@@ -13,7 +13,7 @@ from krimp_spark.logs.formats.json_lines import Keys
 from krimp_spark.logs.formats.known import FORMATS, chosen
 from krimp_spark.logs.formats.templates import Step, Template
 from krimp_spark.logs.formats.times import compiled_pattern
-from krimp_spark.settings.schema import LogSettings
+from krimp_spark.settings.logs import LogSettings
 
 MAX_LINE_BYTES = 65_536
 

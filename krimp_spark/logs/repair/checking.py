@@ -14,7 +14,7 @@ from krimp_spark.logs.repair.finding import Rename
 from krimp_spark.logs.repair.forecasts import forecast
 from krimp_spark.logs.repair.losses import Stretches, sections_of
 from krimp_spark.logs.repair.volumes import Series, Timeline
-from krimp_spark.settings.schema import Gap
+from krimp_spark.settings.logs import Gap
 
 _STRAY_VIEWS, _STRAY_SHARE = 10, 0.1  # a total loss may leave so many, since its edges are seldom known exactly
 _LEAST_LOST, _MOST_LOST = 0.02, 0.98

@@ -13,7 +13,7 @@ from krimp_spark.kernels.arrays import Flags, Floats
 from krimp_spark.logs.repair.forecasts import is_weekend, usual
 from krimp_spark.logs.repair.silences import Stretch, drops, silences, steps
 from krimp_spark.logs.repair.volumes import DAY, HOUR, Series, Timeline
-from krimp_spark.settings.schema import Gap
+from krimp_spark.settings.logs import Gap
 
 _LEAST_SECTION, _LEAST_SERVER = 0.01, 0.03  # shares of the views
 _LEAST_DROP, _LEAST_SECTION_DROP = 0.22, 0.7

@@ -12,7 +12,7 @@ from krimp_spark.logs.repair.finding import Findings, find_losses
 from krimp_spark.logs.repair.losses import sections_of
 from krimp_spark.logs.repair.volumes import DAY, Timeline, Volumes, slot_width
 from krimp_spark.logs.sessions.reasons import Reason
-from krimp_spark.settings.schema import Gap
+from krimp_spark.settings.logs import Gap
 
 
 def volume_counter(logs: Sessionised, gaps: tuple[Gap, ...] = ()) -> partial[Volumes]:

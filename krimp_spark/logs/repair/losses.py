@@ -16,7 +16,7 @@ from krimp_spark.kernels.randomness import uniforms
 from krimp_spark.logs.repair.records import Records
 from krimp_spark.logs.sessions.rows import VIEW
 from krimp_spark.logs.window import Span
-from krimp_spark.settings.schema import Gap
+from krimp_spark.settings.logs import Gap
 
 MOST_SECTIONS, MOST_LOSSES = 64, 200
 WHOLE_SITE = -1

@@ -16,7 +16,7 @@ from krimp_spark.logs.repair.records import LOGGED, Records, Texts, first_views,
 from krimp_spark.logs.repair.splicing import Arrivals, LossModel
 from krimp_spark.logs.sessions.rows import ASSET, VIEW
 from krimp_spark.logs.traffic.figures import Counting
-from krimp_spark.settings.schema import Gap
+from krimp_spark.settings.logs import Gap
 
 _SLOTS = 250_000  # to learn from, for each of up to four losses
 _ENOUGH_VIEWS, _LEAST_SESSIONS = 8_000, 20

@@ -27,7 +27,8 @@ from krimp_spark.logs.sessions.streams import Batches
 from krimp_spark.logs.traffic.figures import Counting, count_figures, figure_rows
 from krimp_spark.partitions.interface import Partitions
 from krimp_spark.partitions.progress import stage
-from krimp_spark.settings.schema import Gap, Settings
+from krimp_spark.settings.logs import Gap
+from krimp_spark.settings.schema import Settings
 from krimp_spark.storage.writing import Output
 from krimp_spark.tables.columns import with_columns
 

@@ -17,7 +17,7 @@ from krimp_spark.logs.sessions.hosts import INTERNAL
 from krimp_spark.logs.sessions.pages import pages_of
 from krimp_spark.logs.sessions.reasons import Reason
 from krimp_spark.logs.sessions.rows import ASSET, LAST_VIEW_KIND, OTHER_TRACE, VIEW
-from krimp_spark.settings.schema import LogSettings
+from krimp_spark.settings.logs import LogSettings
 
 LOGGED, RECOVERED, IMPUTED = range(3)  # places in ORIGINS
 ENTRY_TEXTS = "referrer", "channel", "campaign"  # what says how a visitor arrived

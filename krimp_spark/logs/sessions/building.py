@@ -15,7 +15,7 @@ from krimp_spark.logs.sessions.channels import CAMPAIGN_COLUMNS
 from krimp_spark.logs.sessions.gaps import censored, lines_served, unknown_pages
 from krimp_spark.logs.sessions.reasons import Reason
 from krimp_spark.logs.sessions.rows import LAST_VIEW_KIND, ROBOTS_VIEW
-from krimp_spark.settings.schema import Gap, LogSettings
+from krimp_spark.settings.logs import Gap, LogSettings
 
 TIME = pa.timestamp("us", "UTC")
 ORIGINS, SESSION_ORIGINS = ("logged", "recovered", "imputed"), ("logged", "repaired", "imputed")

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from krimp_spark.kernels.arrays import Flags, Floats, Ints, starts_of
 from krimp_spark.logs.window import Span
-from krimp_spark.settings.schema import Gap
+from krimp_spark.settings.logs import Gap
 
 _MOST_SERVED = 20  # beyond that, a person's few quick clicks would pass for a robot's rush
 

@@ -14,7 +14,7 @@ from krimp_spark.kernels.arrays import Flags
 from krimp_spark.kernels.dictionaries import compacted, only, relabelled
 from krimp_spark.logs.profiles import LogProfile
 from krimp_spark.logs.sessions.agents import IPV4, NONE
-from krimp_spark.settings.schema import LogSettings
+from krimp_spark.settings.logs import LogSettings
 
 INTERNAL = "internal"
 ADDRESS = "ip-address"  # stands for any host with an address in it, which could be a client's

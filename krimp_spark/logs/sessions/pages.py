@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from krimp_spark.kernels.arrays import Flags, Ints
 from krimp_spark.kernels.dictionaries import Memo, distinct, per_line, with_labels
 from krimp_spark.logs.sessions.reasons import Reason
-from krimp_spark.settings.schema import LogSettings
+from krimp_spark.settings.logs import LogSettings
 from krimp_spark.tables import page_names
 
 _MEDIA = "mp3 wav au ogg oga ogv opus aac flac m4a m4v mp4 m4s m3u8 mpd ts vtt webm mkv mpg mpeg mov avi flv wmv"

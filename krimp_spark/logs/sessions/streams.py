@@ -20,7 +20,7 @@ from krimp_spark.logs.sessions.rows import LAST_VIEW_KIND, clock_of
 from krimp_spark.logs.sessions.views import LineCounts
 from krimp_spark.partitions.interface import Partitions
 from krimp_spark.partitions.shards import coalesced, sharded
-from krimp_spark.settings.schema import LogSettings
+from krimp_spark.settings.logs import LogSettings
 from krimp_spark.tables.columns import with_columns
 
 Batches = Partitions[pa.RecordBatch]

@@ -31,7 +31,7 @@ from krimp_spark.logs.sessions.agents import classify, spelt_out
 from krimp_spark.logs.sessions.filters import PARTIAL_CONTENT, judge
 from krimp_spark.logs.sessions.hosts import host_name, served_host
 from krimp_spark.logs.sessions.reasons import Reason
-from krimp_spark.settings.schema import LogSettings
+from krimp_spark.settings.logs import LogSettings
 
 _NO_ROW = -1
 _BUSIEST = 8  # so many of the busiest clients are counted, to tell whether one is a proxy

@@ -12,7 +12,7 @@ from krimp_spark.logs.formats import variables as v
 from krimp_spark.logs.formats.grammar import grammar
 from krimp_spark.logs.formats.masking import masked
 from krimp_spark.logs.formats.parser import READ, parse
-from krimp_spark.settings.schema import LogSettings
+from krimp_spark.settings.logs import LogSettings
 
 # One request, as each format writes it.
 TIME = int(datetime(2024, 5, 1, 10, tzinfo=UTC).timestamp()) * 1000

@@ -6,7 +6,7 @@ from krimp_spark.errors import InputError
 from krimp_spark.logs.formats.known import IIS
 from krimp_spark.logs.sessions.pages import pages_of
 from krimp_spark.settings.loading import checked
-from krimp_spark.settings.schema import LogSettings
+from krimp_spark.settings.logs import LogSettings
 from krimp_spark.tables.page_names import renamed, spelt_plainly
 
 UUID = b"123e4567-e89b-12d3-a456-426614174000"

@@ -15,7 +15,7 @@ from krimp_spark.logs.sessions.reasons import Reason
 from krimp_spark.logs.sessions.rows import VIEW
 from krimp_spark.logs.sessions.streams import with_own_keys
 from krimp_spark.logs.window import ALWAYS, Span
-from krimp_spark.settings.schema import Gap
+from krimp_spark.settings.logs import Gap
 
 
 @pytest.mark.parametrize(
