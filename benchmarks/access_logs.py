@@ -32,7 +32,9 @@ def daily_runs(log: Path, work: Path, submit: bool) -> None:
         since, until = ((first_day + timedelta(days=later)).isoformat() for later in (day, day + 1))
         krimp_spark("sessionise", log, "--from", since, "--until", until, output=work / "day", submit=submit)
         days.append(pd.read_parquet(work / "day/sessions"))
-    once, together = (each.sort_values("session_id").to_json(orient="records") for each in (whole, pd.concat(days)))
+    once, together = (
+        each.sort_values("session_id").to_json(orient="records", date_format="iso") for each in (whole, pd.concat(days))
+    )
     print(f"\nDays of {[len(day) for day in days]} sessions equal one run's {len(whole)}: {once == together}\n")
 
 

@@ -28,7 +28,10 @@ ON_PATH = {"PATH": f"{PROGRAMS}{os.pathsep}{os.environ['PATH']}", "SPARK_LOCAL_I
 
 def contents(result: Path) -> list[list[str]]:
     tables = (pd.read_parquet(result / name).drop(columns="seconds", errors="ignore") for name in TABLES)
-    return [sorted(table.to_json(orient="records", lines=True, double_precision=6).splitlines()) for table in tables]
+    return [
+        sorted(table.to_json(orient="records", lines=True, double_precision=6, date_format="iso").splitlines())
+        for table in tables
+    ]
 
 
 def kill_all(process: psutil.Process) -> None:
