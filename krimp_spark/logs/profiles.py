@@ -8,7 +8,7 @@ import hashlib
 import json
 import os
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import reduce
 from typing import Any, NamedTuple
@@ -66,14 +66,17 @@ class LogProfile(NamedTuple):
         return self.n_relayed > _LEAST_SHARE_RELAYED * self.n_views
 
 
-def most_often(texts: pa.Array, lines: Flags) -> Counter[str]:
-    """Count the most frequent texts among some lines. The others count together, as "?"."""
-    uses = np.bincount(codes_of(texts)[lines] + 1)[1:]
-    frequent = np.argsort(-uses, kind="stable")[: min(_MOST_NAMES, np.count_nonzero(uses))]
-    counts = Counter({"?": int(uses.sum() - uses[frequent].sum())})
-    for text, count in zip(texts.dictionary.take(frequent).to_pylist(), uses[frequent].tolist(), strict=True):
-        counts[text if isinstance(text, str) else text.decode(errors="replace")] += count * bool(text)
-    return +counts
+def most_often(texts: pa.Array, lines: Flags, runs: Sequence[slice]) -> Iterator[Counter[str]]:
+    """For each run, count the most frequent texts among some of its lines. The others count together, as "?"."""
+    codes, labels = (codes_of(texts) + 1) * lines, texts.dictionary.to_pylist()
+    for run in runs:
+        uses = np.bincount(codes[run])[1:]
+        frequent = np.argsort(-uses, kind="stable")[: min(_MOST_NAMES, np.count_nonzero(uses))]
+        counts = Counter({"?": int(uses.sum() - uses[frequent].sum())})
+        for code in frequent.tolist():
+            if text := labels[code]:
+                counts[text if isinstance(text, str) else text.decode(errors="replace")] += int(uses[code])
+        yield +counts
 
 
 class Index:

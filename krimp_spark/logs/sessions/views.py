@@ -6,7 +6,7 @@ explains the rows and their kinds. The last verdict comes after the shuffle, in 
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields
 from typing import NamedTuple
 
@@ -152,7 +152,7 @@ def classify_lines(batch: pa.Array, options: ParseOptions, runs: Sequence[RunPla
     )
     rejected = np.flatnonzero(requests.outcome >= 0)
     why = pa.DictionaryArray.from_arrays(requests.outcome[rejected], explanations)
-    return Classified(table, rejected, why, counts, [_profile(lines, run.lines, options) for run in runs])
+    return Classified(table, rejected, why, counts, list(_profiles(lines, [run.lines for run in runs], options)))
 
 
 def utc_times(requests: Requests, settings: LogSettings) -> Ints:
@@ -248,22 +248,29 @@ def _contexts(lines: _Lines, is_view: Flags, runs: Sequence[RunPlace]) -> tuple[
     return np.concatenate(before), np.concatenate(after)
 
 
-def _profile(lines: _Lines, run: slice, options: ParseOptions) -> LogProfile:
-    """Profile a run's lines, whether or not they lie in the window."""
-    is_read, has_agent = lines.requests.outcome[run] == READ, np.array(lines.traits[run].is_valid())
-    seconds, is_view = lines.time[run][is_read] // 1000, is_read & (lines.reason[run] == 0)
-    is_persons, rates = is_view & (lines.agents_reason[run] == 0), lines.requests.has_role[v.SAMPLE_RATE]
-    return LogProfile(
-        window.Span(float(seconds.min()), float(seconds.max())) if len(seconds) else window.NEVER,
-        n_read=len(seconds),
-        n_with_agent=int(np.sum(is_view & has_agent)),
-        n_without_agent=int(np.sum(is_view & ~has_agent)),
-        n_relayed=int(np.sum(is_view & (lines.clients.first[run] != lines.clients.nearest[run]))),
-        n_ignoring_case=int(is_view.sum()) * options.directive.startswith(IIS),
-        hosts=most_often(lines.host[run], is_persons),
-        asset_referrers=most_often(lines.referrer[run], is_read & (lines.reason[run] == Reason.ASSET)),
-        sample_rates=most_often(lines.requests.text(v.SAMPLE_RATE)[run], is_view) if rates else Counter(),
-    )
+def _profiles(lines: _Lines, runs: Sequence[slice], options: ParseOptions) -> Iterator[LogProfile]:
+    """Profile each run's lines, whether or not they lie in the window.
+
+    Arrow is called once for all runs, since with many small files its calls would take most of the time.
+    """
+    is_read, has_agent = lines.requests.outcome == READ, np.array(lines.traits.is_valid())
+    is_view, is_relayed = is_read & (lines.reason == 0), lines.clients.first != lines.clients.nearest
+    hosts = most_often(lines.host, is_view & (lines.agents_reason == 0), runs)
+    asset_referrers = most_often(lines.referrer, is_read & (lines.reason == Reason.ASSET), runs)
+    sample_rates = most_often(lines.requests.text(v.SAMPLE_RATE), is_view, runs)
+    for run in runs:
+        seconds, views = lines.time[run][is_read[run]] // 1000, is_view[run]
+        yield LogProfile(
+            window.Span(float(seconds.min()), float(seconds.max())) if len(seconds) else window.NEVER,
+            n_read=len(seconds),
+            n_with_agent=int(np.count_nonzero(views & has_agent[run])),
+            n_without_agent=int(np.count_nonzero(views & ~has_agent[run])),
+            n_relayed=int(np.count_nonzero(views & is_relayed[run])),
+            n_ignoring_case=int(np.count_nonzero(views)) * options.directive.startswith(IIS),
+            hosts=next(hosts),
+            asset_referrers=next(asset_referrers),
+            sample_rates=next(sample_rates),
+        )
 
 
 def _busiest(clients: Words) -> Counter[int]:
