@@ -8,6 +8,8 @@ import pandas as pd
 import pyarrow as pa
 
 from krimp_spark.evaluation.sampling import TrueSample, draw_sample
+from krimp_spark.mcmc import pipeline
+from krimp_spark.mcmc.combined import CombinedFilling
 from krimp_spark.mcmc.filling import Filling
 from krimp_spark.mcmc.model import SAMPLE_ROWS, fit
 from krimp_spark.partitions.threads import in_memory
@@ -23,9 +25,9 @@ def read_truth(file: Path, numbers: Collection[str] = ()) -> TrueSample:
     return draw_sample(Table.of(rows, "row_id"), Settings(evaluate={"rows": len(rows)}))
 
 
-def filling_of(columns: dict[str, object], seed: int, **mcmc: object) -> Filling:
+def filling_of(columns: dict[str, object], seed: int, **mcmc: object) -> Filling | CombinedFilling:
     batch = pa.record_batch(columns)
     batch = batch.append_column("id", pa.array(np.arange(len(batch))))
-    batches = in_memory([batch])
-    model, _ = fit(batches, Profile.gather(batches, seed, SAMPLE_ROWS), Settings(seed=seed, mcmc=mcmc))
-    return Filling(model, batch, seed)
+    batches, settings = in_memory([batch]), Settings(seed=seed, mcmc=mcmc)
+    model, _ = fit(batches, Profile.gather(batches, seed, SAMPLE_ROWS), settings)
+    return pipeline.filling_of(model, batch, settings)[1]

@@ -10,7 +10,7 @@ from krimp_spark.errors import InputError
 from krimp_spark.impute import model_files as krimp_models
 from krimp_spark.impute.pipeline import Imputation, impute
 from krimp_spark.mcmc import model_files as mcmc_models
-from krimp_spark.mcmc.model import NormalModel
+from krimp_spark.mcmc.model import NumberModel
 from krimp_spark.mcmc.pipeline import mcmc
 from krimp_spark.partitions.progress import log
 from krimp_spark.report.imputation import unfilled_notes
@@ -36,7 +36,7 @@ class _KrimpStage(Stage):
             result = impute(given.table, given.settings, model)
             for note in (*unfilled_notes(result), *_left_null_notes(given, result)):
                 log.warning(note)
-        changed = [name for name, _ in result.encoding.vocabulary.columns]
+        changed = [name for _, (name, _) in result.encoding.table_columns]
         rows = result.filled().map(lambda batch: batch.rows)
         return given.result(rows, result.schema, changed, given.settings.impute.imputations)
 
@@ -82,7 +82,7 @@ class _McmcStage(Stage):
         "chains": "mcmc__chains",
     }
 
-    def _fill(self, dataset: Frame, model: NormalModel | None) -> Any:
+    def _fill(self, dataset: Frame, model: NumberModel | None) -> Any:
         name = self._given().get("output") or "data"
         if name not in ("data", "mean", "median"):
             raise InputError(f"The parameter output cannot be {name!r}. Give data, mean or median.")
@@ -109,7 +109,7 @@ class McmcImputer(_McmcStage, Estimator["McmcImputerModel"]):
 
 
 class McmcImputerModel(_McmcStage, Model):
-    fitted: NormalModel
+    fitted: NumberModel
 
     def _transform(self, dataset: Frame) -> Any:
         return self._fill(dataset, self.fitted)

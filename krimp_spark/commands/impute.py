@@ -30,5 +30,5 @@ def impute(job: Job) -> Outcome:
 def _text_columns(model: TableModel) -> list[str]:
     """Return the columns that a CSV must keep as text, though a day's file may hold only their numeric codes."""
     vocabulary, recoding = model.items.vocabulary, model.recoding
-    categories = ((at, name) for at, (name, _) in enumerate(vocabulary.columns) if name not in recoding.bins)
+    categories = ((at, name) for at, (name, _) in recoding.table_columns(vocabulary) if name not in recoding.bins)
     return [name for at, name in categories if not all_whole(recoding.values_of(vocabulary, at))]

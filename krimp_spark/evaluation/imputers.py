@@ -13,6 +13,7 @@ from krimp_spark.mcmc.pipeline import mcmc
 from krimp_spark.settings.schema import ImputeSettings, Settings
 from krimp_spark.storage.sources import ROW_NUMBER
 from krimp_spark.tables.columns import with_columns
+from krimp_spark.tables.numbers import read_numbers
 from krimp_spark.tables.table import Table
 
 
@@ -40,10 +41,14 @@ def by_mcmc(task: Task) -> Answer:
     own_places = [at for at, field in enumerate(modelled) if field in task.legend.fields]
     places = [task.legend.fields.index(modelled[at]) for at in own_places]
     summaries = np.array([baselines.column_means(task)] * 4)  # the means stay for what the model leaves out
-    for rows, _, filling in result.pieces().collect():
-        cells = np.ix_(rows[ROW_NUMBER].to_numpy(), places)
-        for summary, own in zip(summaries, (filling.mean(), *map(filling.quantile, (0.5, 0.025, 0.975))), strict=True):
-            summary[cells] = np.where(filling.holes[:, own_places], own[:, own_places], summary[cells])
+    for piece in result.pieces().collect():
+        cells, filling = np.ix_(piece.rows[ROW_NUMBER].to_numpy(), places), piece.filling
+        means = piece.completer([modelled[at].column for at in own_places])(filling.mean())
+        guesses = (
+            read_numbers(plain_columns(rows), modelled) for rows in (means, piece.completer()(filling.quantile(0.5)))
+        )
+        for summary, own in zip(summaries, (*guesses, *map(filling.quantile, (0.025, 0.975))), strict=True):
+            summary[cells] = np.where(piece.holes[:, own_places], own[:, own_places], summary[cells])
     mean, median, lower, upper = summaries
     return Answer(None, mean, median, (lower, upper))
 

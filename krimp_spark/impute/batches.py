@@ -1,23 +1,27 @@
 """Filling a batch of a table's own values.
 
 Numbers become bins and rare values a pool, and all of them become items. A completer fills the rows of items. Then
-the fills are turned back into values, and written into the batch.
+the fills are turned back into values, and written into the batch. Last, the mixture fills the numbers again, and the
+table's relations are imposed.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from krimp_spark.impute.fills import Fills
 from krimp_spark.impute.groups import Filler, GroupedFiller
+from krimp_spark.impute.numbers import NumberFilling
 from krimp_spark.itemsets.vocabulary import Encoder
-from krimp_spark.kernels.arrays import Flags, Ints, Words, starts_of
+from krimp_spark.kernels.arrays import Flags, Floats, Ints, Words, starts_of
 from krimp_spark.kernels.randomness import derive, row_keys
+from krimp_spark.kernels.spellings import places_of
+from krimp_spark.mcmc.mixture.model import Mixture
 from krimp_spark.tables.numbers import Field, as_floats, hole_names
 from krimp_spark.tables.recoding import Recoding
+from krimp_spark.tables.relations.relations import Relations
 from krimp_spark.tables.rules import Condition, may_apply
 from krimp_spark.tables.trends import Trend
 
@@ -38,35 +42,58 @@ class Translator(NamedTuple):
     recoding: Recoding
     rules: dict[str, Condition]  # `applies_when`: a column is filled only in the rows that meet its condition
     seed: int
+    mixture: Mixture | None = None
+    relations: Relations = Relations.none()
 
     def completed(self, batch: pa.RecordBatch, filler: Filler) -> pa.RecordBatch:
         """Fill a batch once."""
         return next(self.completions(batch, [filler])).batch
 
     def completions(
-        self, batch: pa.RecordBatch, fillers: Iterable[Filler], with_probabilities: bool = False
+        self, batch: pa.RecordBatch, fillers: Sequence[Filler], with_probabilities: bool = False
     ) -> Iterator[Completion]:
         """Encode a batch once, and yield it as each of the fillers completes it."""
         coded, vocabulary = self.recoding.coded(batch, self.rules), self.encoder.vocabulary
         rows = self.encoder.encode(coded, row_keys(batch, self.seed))
         lengths = [batch[name].value_lengths().fill_null(0) for name, is_set in vocabulary.columns if is_set]
         has_members = np.any(lengths, axis=0)  # `rows` lacks the members that are new to the model
-        for filler in fillers:
+        for number, filler in enumerate(fillers):
             fills = filler.choose(rows, has_members) if isinstance(filler, GroupedFiller) else filler.choose(rows)
             filled, flags = self.encoder.fill(coded, fills.by_row(rows.size), filler.kinds)
             # These are views, so a fill that a rule takes back is cleared in `flags` too.
             changed = dict(zip((name for name, _ in vocabulary.columns), flags.T, strict=True))
-            result = self._decoded(batch, filled, changed, derive(rows.keys, filler.stream), filler.choice)
-            kept = np.flatnonzero(flags[fills.rows, vocabulary.item_columns[fills.items]])
-            counts = np.bincount(fills.items[kept], minlength=vocabulary.size)
+            keys = derive(rows.keys, filler.stream)
+            first = self._decoded(batch, filled, changed, keys, filler.choice)
+            result = self.relations.with_lookups(batch, first, keys)
             for trend in self.recoding.trends:
                 result = self._extrapolated(trend, result, changed[trend.column], filler)
-                bins, position = self.recoding.bins[trend.column], list(changed).index(trend.column)
-                places = bins.places(as_floats(result[trend.column])[changed[trend.column]])
-                bin_of_item = pc.index_in(vocabulary.values_of(position), pa.array(bins.labels))
-                counts[vocabulary.items_of(position)] = np.bincount(places, minlength=len(bins.tops))[bin_of_item]
-            probabilities = self._probabilities(fills, kept, rows.size) if with_probabilities else None
+            numbers = self.mixture and NumberFilling(self.mixture, self.recoding.bins, result, changed, keys)
+            if numbers:
+                result = numbers.filled(filler.choice, number if len(fillers) > 1 else None)
+            result = self.relations.imposed(batch, result, keys)
+
+            kept = np.flatnonzero(flags[fills.rows, vocabulary.item_columns[fills.items]])
+            fills = self._as_written(
+                Fills(fills.rows[kept], fills.items[kept], fills.probabilities[kept], fills.expected), first, result
+            )
+            probabilities = None
+            if with_probabilities:
+                probabilities = self._probabilities(fills, numbers.probabilities(result) if numbers else {}, rows.size)
+            counts = np.bincount(fills.items, minlength=vocabulary.size)
             yield Completion(result, hole_names([Field(name) for name in changed], flags), probabilities, counts)
+
+    def _as_written(self, fills: Fills, first: pa.RecordBatch, result: pa.RecordBatch) -> Fills:
+        """Give the fills the items of the values that replaced those in `first`. A replaced category is certain."""
+        vocabulary, items, probabilities = self.encoder.vocabulary, fills.items.copy(), fills.probabilities.copy()
+        columns = self.recoding.table_columns(vocabulary)
+        replaced = [(at, name) for at, (name, is_set) in columns if not is_set and not first[name].equals(result[name])]
+        coded = self.recoding.coded(result, {}) if replaced else result
+        for position, name in replaced:
+            own = np.flatnonzero(vocabulary.item_columns[items] == position)
+            places = places_of(coded[name].take(fills.rows[own]).cast(pa.string()), vocabulary.values_of(position))
+            written = vocabulary.items_of(position)[places.fill_null(0)]
+            probabilities[own[written != items[own]]], items[own] = 1, written
+        return fills._replace(items=items, probabilities=probabilities)
 
     def _decoded(
         self, batch: pa.RecordBatch, filled: pa.RecordBatch, changed: dict[str, Flags], keys: Words, choice: str
@@ -97,14 +124,20 @@ class Translator(NamedTuple):
         refilled = plain.completed(trend.at_edge(batch.filter(beyond), excess[beyond]), filler)
         return trend.carried_on(batch, beyond, as_floats(refilled[trend.column]), excess[beyond])
 
-    def _probabilities(self, fills: Fills, kept: Ints, n_rows: int) -> pa.Array:
-        """Return a map for each row from `column` or `column[member]` to its probability, for the `kept` fills."""
-        vocabulary = self.encoder.vocabulary
+    def _probabilities(self, fills: Fills, of_numbers: dict[str, Floats], n_rows: int) -> pa.Array:
+        """Return a map for each row from `column` or `column[member]` to its probability.
+
+        `of_numbers` has, by column and row, those that replace the network's.
+        """
+        vocabulary, probabilities = self.encoder.vocabulary, fills.probabilities.copy()
+        for position, (name, _) in enumerate(vocabulary.columns):
+            if name in of_numbers:
+                own = vocabulary.item_columns[fills.items] == position
+                probabilities[own] = of_numbers[name][fills.rows[own]]
         columns = [vocabulary.columns[position] for position in vocabulary.item_columns]
         values = vocabulary.values.to_pylist()
         labels = [
             str(Field(name, value if is_set else None)) for (name, is_set), value in zip(columns, values, strict=True)
         ]
-        kept = kept[np.argsort(fills.rows[kept], kind="stable")]
-        starts = starts_of(np.bincount(fills.rows[kept], minlength=n_rows))
-        return pa.MapArray.from_arrays(starts, pa.array(labels).take(fills.items[kept]), fills.probabilities[kept])
+        order, starts = np.argsort(fills.rows, kind="stable"), starts_of(np.bincount(fills.rows, minlength=n_rows))
+        return pa.MapArray.from_arrays(starts, pa.array(labels).take(fills.items[order]), probabilities[order])

@@ -12,12 +12,15 @@ from krimp_spark.impute.network.network import Network
 from krimp_spark.itemsets.sets import Itemsets
 from krimp_spark.itemsets.vocabulary import Column, Vocabulary
 from krimp_spark.kernels.arrays import starts_of
+from krimp_spark.mcmc.mixture.files import load_mixture, save_mixture
+from krimp_spark.mcmc.mixture.model import Mixture
 from krimp_spark.storage.locations import Location
 from krimp_spark.storage.model_files import VISIBLE, opened_model, read_part, write_about
 from krimp_spark.storage.writing import write_part
 from krimp_spark.tables.bins import Bins
 from krimp_spark.tables.page_names import PAGE_NAMING
 from krimp_spark.tables.recoding import Pool, Recoding
+from krimp_spark.tables.relations.relations import Relations
 from krimp_spark.tables.trends import Trend
 
 _ABOUT, _ITEMS, _KNOWN, _NETWORKS = "_model.json", "_items.parquet", "_known.parquet", "_networks.parquet"
@@ -29,11 +32,13 @@ class TableModel(NamedTuple):
 
     items: ItemModel
     recoding: Recoding
+    mixture: Mixture | None = None  # which fills the numbers
+    relations: Relations = Relations.none()
     page_naming: int = PAGE_NAMING
 
 
 def save_model(whole: TableModel, folder: Location) -> None:
-    model, recoding, page_naming = whole
+    model, recoding = whole.items, whole.recoding
     vocabulary, table = model.vocabulary, model.compression.table
     singles = Itemsets(np.arange(table.n_items + 1), np.arange(table.n_items, dtype=np.int32), table.item_usage)
     elements = Itemsets.concat([table.patterns, singles])
@@ -41,12 +46,15 @@ def save_model(whole: TableModel, folder: Location) -> None:
         "columns": [column._asdict() for column in vocabulary.columns],
         "ordered": list(vocabulary.ordered),
         "bins": {
-            name: {part: values.tolist() for part, values in bins._asdict().items()}
+            name: {"tops": bins.tops.tolist(), "donors": bins.donors.tolist(), "kind": bins.kind}
             for name, bins in recoding.bins.items()
         },
         "pools": {name: pool._asdict() for name, pool in recoding.pools.items()},
         "trends": [trend._asdict() for trend in recoding.trends],
-        "page_naming": page_naming,
+        "calendar": recoding.calendar,
+        "mixture": save_mixture(whole.mixture, folder),
+        "relations": whole.relations.as_json(),
+        "page_naming": whole.page_naming,
         "min_support": model.compression.min_support,
         "n_candidates": model.compression.n_candidates,
         "exact": model.compression.exact,
@@ -76,14 +84,18 @@ def load_model(place: Location) -> TableModel:
         compression = Compression(table, about["min_support"], about["n_candidates"], about["exact"])
         networks = [_network(row, vocabulary) for row in read_part(folder / _NETWORKS).to_pylist()]
         model = ItemModel(vocabulary, compression, _sets(known), networks)
-        bins = {name: Bins(np.array(own["tops"]), np.array(own["donors"])) for name, own in about["bins"].items()}
+        bins = {
+            name: Bins(np.array(own["tops"]), np.array(own["donors"]), own.get("kind", "number"))
+            for name, own in about["bins"].items()
+        }
         pools = {name: Pool(**own) for name, own in about["pools"].items()}
-        recoding = Recoding(bins, pools, [Trend(**own) for own in about["trends"]])
+        recoding = Recoding(bins, pools, [Trend(**own) for own in about["trends"]], about.get("calendar", {}))
         # The kernels trust item numbers.
         numbers = np.append(elements.items, model.known.items)
         if table.n_items != vocabulary.size or not np.all((numbers >= 0) & (numbers < vocabulary.size)):
             raise ValueError("its files do not belong together")
-    return TableModel(model, recoding, about.get("page_naming", 1))
+        mixture, relations = load_mixture(about.get("mixture"), folder), Relations.from_json(about.get("relations"))
+    return TableModel(model, recoding, mixture, relations, about.get("page_naming", 1))
 
 
 def _network(stored: dict[str, list[float]], vocabulary: Vocabulary) -> Network:

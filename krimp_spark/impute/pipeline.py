@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from threadpoolctl import threadpool_limits
 
 from krimp_spark.codetable.pipeline import compress
 from krimp_spark.errors import check_row_count
@@ -17,18 +18,23 @@ from krimp_spark.impute.groups import Filler
 from krimp_spark.impute.holes import HoleProfile
 from krimp_spark.impute.model import FillPlan, ItemModel, fit, model_of, reuse
 from krimp_spark.impute.model_files import TableModel
+from krimp_spark.impute.numbers import fit_numbers
 from krimp_spark.itemsets.sets import Itemsets
 from krimp_spark.itemsets.vocabulary import Column
 from krimp_spark.kernels.arrays import Ints
 from krimp_spark.kernels.randomness import row_keys
+from krimp_spark.mcmc.model import SAMPLE_ROWS
 from krimp_spark.partitions.interface import Partitions
+from krimp_spark.partitions.progress import stage
 from krimp_spark.partitions.shards import sharded
 from krimp_spark.settings.schema import ImputeSettings, Settings
 from krimp_spark.tables.columns import refuse_columns
 from krimp_spark.tables.encoding import Encoding, learn_encoding, stored_encoding
 from krimp_spark.tables.mixed import mixed_encoding
 from krimp_spark.tables.page_names import PAGE_NAMING, todays_names
-from krimp_spark.tables.roles import IMPUTATION, IMPUTED, is_sessions
+from krimp_spark.tables.profile import Profile
+from krimp_spark.tables.relations.relations import Relations
+from krimp_spark.tables.roles import IMPUTATION, IMPUTED, Omission, is_sessions
 from krimp_spark.tables.table import KEY, Table
 
 PROBABILITY = "imputed_probability"
@@ -45,11 +51,8 @@ class Imputation(NamedTuple):
     table: Table
     encoding: Encoding
     plan: FillPlan
+    model: TableModel
     settings: Settings
-
-    @property
-    def model(self) -> TableModel:
-        return TableModel(self.plan.model, self.encoding.recoding)
 
     @property
     def schema(self) -> pa.Schema:
@@ -57,8 +60,11 @@ class Imputation(NamedTuple):
 
     @property
     def translator(self) -> Translator:
-        encoding, settings = self.encoding, self.settings
-        return Translator(encoding.encoder, encoding.recoding, encoding.rules(settings.table), settings.seed)
+        translator, wanted = _translator(self.encoding, self.settings), self.settings.impute
+        mixture = self.model.mixture if wanted.method == "weighted" else None
+        return translator._replace(
+            mixture=mixture, relations=Relations.none() if wanted.as_published else self.model.relations
+        )
 
     def filled(self) -> Partitions[FilledBatch]:
         """`balanced` fills the rows of a shard together, and a row's id fixes its shard. Other choices need none."""
@@ -80,8 +86,9 @@ def impute(table: Table, settings: Settings, model: TableModel | None = None) ->
         encoding = _learned_encoding(table, settings).not_empty()
         with encoding.rows(table, settings).cached() as rows:
             plan = fit(rows, encoding.vocabulary, encoding.encoder.kinds, settings)
+        model = _whole_model(table, encoding, plan, settings)
     check_row_count(plan.profile.n_rows, table.n_rows, "rows were read")
-    return Imputation(table, encoding, plan, settings)
+    return Imputation(table, encoding, plan, model, settings)
 
 
 def code_table_model(table: Table, settings: Settings) -> tuple[TableModel, Encoding]:
@@ -96,6 +103,30 @@ def code_table_model(table: Table, settings: Settings) -> tuple[TableModel, Enco
             model = ItemModel(vocabulary, compression, Itemsets.of([]), [])
     check_row_count(compression.n_rows, table.n_rows, "rows were read")
     return TableModel(model, encoding.recoding), encoding
+
+
+def _whole_model(table: Table, encoding: Encoding, plan: FillPlan, settings: Settings) -> TableModel:
+    """Add what is learned from the table's own values, not from its items: its relations, and a mixture for numbers."""
+    modelled = [name for _, (name, is_set) in encoding.table_columns if not is_set]
+    ids = [name for name, why in encoding.left_out.items() if why in (Omission.ID, Omission.MOSTLY_DISTINCT)]
+    with stage("relations", "Looking for exact relations"):
+        profile = Profile.gather(
+            table.batches(encoding.inputs(table, settings.table) + ids), settings.seed, SAMPLE_ROWS
+        )
+        relations = Relations.of(profile.sample, modelled, {})
+
+    def completed(imputation: int) -> pa.RecordBatch:
+        return _translator(encoding, settings).completed(
+            profile.sample, plan.completers[imputation]._replace(choice="draw")
+        )
+
+    with stage("mixture", "Fitting a mixture to the numbers" if encoding.recoding.bins else ""), threadpool_limits(1):
+        mixture = fit_numbers(profile, encoding, completed, settings) if encoding.recoding.bins else None
+    return TableModel(plan.model, encoding.recoding, mixture, relations)
+
+
+def _translator(encoding: Encoding, settings: Settings) -> Translator:
+    return Translator(encoding.encoder, encoding.recoding, encoding.rules(settings.table), settings.seed)
 
 
 def _with_todays_pages(model: TableModel, table: Table) -> TableModel:

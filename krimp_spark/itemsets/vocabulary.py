@@ -12,6 +12,7 @@ from krimp_spark.itemsets.rows import HoleKinds, Rows
 from krimp_spark.itemsets.sets import Itemsets
 from krimp_spark.kernels import globs
 from krimp_spark.kernels.arrays import Flags, Ints, Words, starts_of
+from krimp_spark.kernels.spellings import places_of
 
 
 class Column(NamedTuple):
@@ -149,7 +150,8 @@ def _coded(cells: pa.Array) -> tuple[Ints, Ints, pa.Array]:
 
 def _look_up(cells: pa.Array, values: pa.Array, numbers: Ints) -> tuple[Ints, Ints]:
     owners, codes, texts = _coded(cells)
-    places = pc.index_in(texts, values).fill_null(-1).to_numpy()[codes]
+    find = pc.index_in if pa.types.is_list(cells.type) else places_of  # pages that differ in case are two pages
+    places = find(texts, values).fill_null(-1).to_numpy()[codes]
     return owners[places >= 0], numbers[places[places >= 0]]
 
 

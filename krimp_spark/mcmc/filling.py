@@ -10,7 +10,7 @@ from scipy.special import ndtri
 from krimp_spark.kernels.arrays import Floats, Ints, Words
 from krimp_spark.kernels.randomness import derive, normals, row_keys, uniforms
 from krimp_spark.mcmc.donors import Donors
-from krimp_spark.mcmc.model import NormalModel, predictions
+from krimp_spark.mcmc.model import NumberModel, predictions
 from krimp_spark.mcmc.normal import Parameters, Patterns, completed, hole_spreads
 from krimp_spark.mcmc.scales import Scale
 
@@ -28,7 +28,7 @@ def in_pieces(batch: pa.RecordBatch, n_fields: int) -> Iterator[pa.RecordBatch]:
 class Filling:
     """Each method gives a matrix [row, field], of which only the cells under `holes` mean anything."""
 
-    def __init__(self, model: NormalModel, batch: pa.RecordBatch, seed: int) -> None:
+    def __init__(self, model: NumberModel, batch: pa.RecordBatch, seed: int) -> None:
         self.model, self.keys, self.seed = model, row_keys(batch, seed), seed
         self.design, self.values = model.layout.encode(batch)
         self.holes, self.patterns = np.isnan(self.values), Patterns.of(self.values)

@@ -1,5 +1,6 @@
 """A fitted model of a table's numbers, and how it is fitted."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -10,9 +11,12 @@ from threadpoolctl import threadpool_limits
 from krimp_spark.errors import InputError
 from krimp_spark.kernels.arrays import Floats
 from krimp_spark.kernels.randomness import derive, row_keys
+from krimp_spark.mcmc.augmentation import Augmentation
 from krimp_spark.mcmc.chains import ChainRunner, Posterior, Probes, converged
 from krimp_spark.mcmc.donors import Donors
 from krimp_spark.mcmc.layout import Layout
+from krimp_spark.mcmc.mixture.fitting import MOST_FIELDS, Sample, fit_mixture, is_normal, suits_mixture
+from krimp_spark.mcmc.mixture.model import Mixture
 from krimp_spark.mcmc.normal import Parameters, Patterns, completed
 from krimp_spark.mcmc.roles import Roles, assign_roles
 from krimp_spark.mcmc.statistics import SufficientStatistics
@@ -21,9 +25,10 @@ from krimp_spark.partitions.progress import stage
 from krimp_spark.partitions.shards import sharded
 from krimp_spark.partitions.threads import in_memory
 from krimp_spark.settings.schema import Settings
-from krimp_spark.tables.numbers import read_numbers
+from krimp_spark.tables.numbers import Field, read_numbers
 from krimp_spark.tables.page_names import PAGE_NAMING
 from krimp_spark.tables.profile import Profile
+from krimp_spark.tables.relations.relations import Relations
 
 SAMPLE_ROWS = 20_000  # for choosing columns, transforms and donors
 LEAST_KEPT_DRAWS = 20  # so that a saved model can give more imputations than were first asked for
@@ -33,21 +38,78 @@ _FACTOR_ROWS = 400_000
 _EVIDENCE_PER_TERM = 25  # in a shard; with less, the average of the shards' posteriors is biased
 
 
-class NormalModel(NamedTuple):
+class NumberModel(NamedTuple):
+    """One multivariate normal and, where that does not fit, a mixture that takes over its fields."""
+
     layout: Layout
     posterior: Posterior
     donors: dict[int, Donors]  # by field
     rank: int  # of the low-rank part; 0 if there is none
     n_shards: int  # 0 for shared chains
+    mixture: Mixture | None
+    relations: Relations
     page_naming: int = PAGE_NAMING
+
+    @property
+    def columns(self) -> list[str]:
+        """All columns that it reads."""
+        keys = [each.key for each in self.relations.lookups]
+        return list(dict.fromkeys([*self.layout.columns, *(self.mixture.columns if self.mixture else ()), *keys]))
 
 
 @threadpool_limits.wrap(limits=1)  # the matrices are small, and threads would only wait for each other
-def fit(batches: Partitions[pa.RecordBatch], profile: Profile, settings: Settings) -> tuple[NormalModel, Roles]:
+def fit(batches: Partitions[pa.RecordBatch], profile: Profile, settings: Settings) -> tuple[NumberModel, Roles]:
     with stage("transform", "Choosing columns and transforms"):
         roles = assign_roles(profile, settings)
+        layout, n_kept = roles.layout, max(settings.mcmc.imputations, LEAST_KEPT_DRAWS)
+        relations = Relations.of(profile.sample, {each.column for each in layout.fields}, settings.mcmc.bounds)
+        sample = _mixture_sample(profile, roles, settings)
+    if sample and sample.fields == layout.fields:  # the normal then only gives the mixture its starts
+        profile = profile._replace(n_rows=len(profile.keys))
+    posterior, n_shards = _posterior(batches, profile, roles, n_kept, settings)
+    donors, mixture = _donors(layout, posterior.mean, profile.sample, settings.seed), None
+    if sample:
+        with stage("mixture", "Fitting a mixture, since one normal does not fit"):
+            start = _completions(layout, profile.sample, sample.fields, posterior.draws, settings.seed)
+            mixture = fit_mixture(sample, start, n_kept, settings.mcmc.components, settings.seed)
+    return NumberModel(layout, posterior, donors, roles.structure.rank, n_shards, mixture, relations), roles
+
+
+def _mixture_sample(profile: Profile, roles: Roles, settings: Settings) -> Sample | None:
+    """Return the rows and fields to fit a mixture on, or None if one normal will do."""
+    n_full, terms = roles.structure.n_full, roles.structure.terms
+    layout = roles.layout._replace(fields=roles.layout.fields[:n_full], scales=roles.layout.scales[:n_full])
+    columns = zip(layout.fields, layout.scales, read_numbers(profile.sample, layout.fields).T, strict=True)
+    scales = {field: scale for field, scale, numbers in columns if suits_mixture(numbers, scale)}
+    if not terms or settings.mcmc.components == 1 or not 0 < len(scales) <= min(MOST_FIELDS, len(profile.keys) // 4):
+        return None
+    sample = Sample.of(profile.sample, scales, roles.categorical)
+    mode, _ = Augmentation(SufficientStatistics.of(np.hstack(layout.encode(profile.sample))), terms).mode
+    completion = _completions(layout, profile.sample, sample.fields, [mode], settings.seed)(0)
+    return None if is_normal(sample._replace(scales=list(scales.values())), completion, profile.is_whole) else sample
+
+
+def _completions(
+    layout: Layout, rows: pa.RecordBatch, fields: list[Field], draws: list[Parameters], seed: int
+) -> Callable[[int], Floats]:
+    """Return a function from the number of a draw to the rows' `fields` as it completes them."""
+    (design, values), places = layout.encode(rows), list(map(layout.fields.index, fields))
+    patterns, numbers = Patterns.of(values), read_numbers(rows, fields)
+
+    def completion(number: int) -> Floats:
+        noise = np.random.default_rng([seed, number]).standard_normal(values.shape)
+        scores = completed(draws[number], patterns, design, values, noise)
+        drawn = np.column_stack([layout.scales[at].to_data(scores[:, at]) for at in places])
+        return np.where(np.isnan(numbers), drawn, numbers)
+
+    return completion
+
+
+def _posterior(
+    batches: Partitions[pa.RecordBatch], profile: Profile, roles: Roles, n_kept: int, settings: Settings
+) -> tuple[Posterior, int]:
+    """Run the chains of the one normal. Also return the number of shards that they ran on, which is 0 if shared."""
     layout, seed = roles.layout, settings.seed
-    n_kept = max(settings.mcmc.imputations, LEAST_KEPT_DRAWS)
     runner = ChainRunner(Probes.of(*layout.encode(profile.sample)), layout, roles.structure, n_kept, seed)
     until_converged = partial(converged, fields=layout.fields, n_kept=n_kept, max_steps=settings.mcmc.max_steps)
 
@@ -58,18 +120,15 @@ def fit(batches: Partitions[pa.RecordBatch], profile: Profile, settings: Setting
         data = None if settings.mcmc.chains == "per-shard" else _statistics(source, runner, profile)
     if data is None and settings.mcmc.chains == "shared":
         raise InputError("The rows have too many patterns of holes for shared chains. Use --chains per-shard.")
-    n_shards = 0 if data else _count_shards(profile, roles)
     with stage("chains", "Running the chains"):
         if data:
-            posterior = until_converged(runner.shared(data))
-        else:
-            with sharded(source, partial(row_keys, seed=seed), n_shards).cached() as shards:
-                # Shards mix alike, so a few can show how long all must run.
-                is_many = n_shards > 3 * _LEAST_SHARDS
-                steps = until_converged(runner.per_shard(shards, n_shards, _LEAST_SHARDS)).steps if is_many else 0
-                posterior = until_converged(runner.per_shard(shards, n_shards, n_shards), least_steps=steps)
-    donors = _donors(layout, posterior.mean, profile.sample, seed)
-    return NormalModel(layout, posterior, donors, roles.structure.rank, n_shards), roles
+            return until_converged(runner.shared(data)), 0
+        n_shards = _count_shards(profile, roles)
+        with sharded(source, partial(row_keys, seed=seed), n_shards).cached() as shards:
+            # Shards mix alike, so a few can show how long all must run.
+            is_many = n_shards > 3 * _LEAST_SHARDS
+            steps = until_converged(runner.per_shard(shards, n_shards, _LEAST_SHARDS)).steps if is_many else 0
+            return until_converged(runner.per_shard(shards, n_shards, n_shards), least_steps=steps), n_shards
 
 
 def predictions(parameters: Parameters, design: Floats, values: Floats, columns: list[int]) -> Floats:

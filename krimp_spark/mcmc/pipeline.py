@@ -1,6 +1,6 @@
 """`mcmc`: profile a table, fit a model of its numbers or take a stored one, and draw the holes on the partitions."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -8,10 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from krimp_spark.errors import InputError, check_row_count
-from krimp_spark.kernels.arrays import Flags, Floats
+from krimp_spark.kernels.arrays import Flags, Floats, Words
+from krimp_spark.kernels.randomness import row_keys
+from krimp_spark.mcmc.combined import CombinedFilling, normal_filling
 from krimp_spark.mcmc.filling import Filling, in_pieces
-from krimp_spark.mcmc.model import SAMPLE_ROWS, NormalModel, fit
-from krimp_spark.mcmc.present_keys import PresentKeysFilling
+from krimp_spark.mcmc.model import SAMPLE_ROWS, NumberModel, fit
 from krimp_spark.mcmc.roles import Remarks, candidate_columns, check_numbers
 from krimp_spark.partitions.interface import Partitions
 from krimp_spark.partitions.progress import stage
@@ -23,7 +24,7 @@ from krimp_spark.tables.numbers import (
     by_column,
     filler,
     hole_names,
-    is_number,
+    is_amount,
     is_number_map,
     read_holes,
     with_fractions,
@@ -42,14 +43,25 @@ class Piece(NamedTuple):
 
     rows: pa.RecordBatch  # with their column `imputed` as it will be written
     holes: Flags  # [row, field]
-    filling: Filling
+    filling: Filling | CombinedFilling
+    keys: Words
+    model: NumberModel
+
+    def completer(self, widened: Sequence[str] | None = None) -> Callable[[Floats], pa.RecordBatch]:
+        """Return a function from fills to the rows with them, and with the relations imposed.
+
+        If the fills are means, `widened` names the whole-number columns that become doubles.
+        """
+        rows = with_fractions(self.rows, widened or ())
+        fill = filler(rows, self.model.layout.fields, self.holes)
+        return lambda numbers: self.model.relations.imposed(rows, fill(numbers), self.keys, is_mean=widened is not None)
 
 
 class MultipleImputation(NamedTuple):
     """A table and its model. The rows are filled whenever an output is read, alike every time."""
 
     table: Table
-    model: NormalModel
+    model: NumberModel
     profile: Profile
     n_holes: dict[Field, int]  # of the fields that have any
     remarks: Remarks
@@ -60,23 +72,23 @@ class MultipleImputation(NamedTuple):
 
     def outputs(self) -> dict[str, Output]:
         """Return the tables that can be made of the pieces: `data`, `mean` and `median`."""
-        fields, n_imputations, stored = self.model.layout.fields, self.settings.mcmc.imputations, self.table.schema
+        n_imputations, stored = self.settings.mcmc.imputations, self.table.schema
         same = [*(field for field in stored if field.name != IMPUTED), pa.field(IMPUTED, _NAMES)]
         with_holes = {field.column for field in self.n_holes}
         fractional = [_fractional(field) if field.name in with_holes else field for field in same]
         widened = [field.name for field in fractional if field not in same]
 
         def data(piece: Piece) -> Iterator[pa.RecordBatch]:
-            fill: Callable[[Floats], pa.RecordBatch] = filler(piece.rows, fields, piece.holes)
+            fill = piece.completer()
             for number in range(n_imputations):
                 numbers = pa.array(np.full(len(piece.rows), number + 1, np.int32))
                 yield fill(piece.filling.draw(number)).append_column(IMPUTATION, numbers)
 
         def mean(piece: Piece) -> Iterable[pa.RecordBatch]:
-            return [filler(with_fractions(piece.rows, widened), fields, piece.holes)(piece.filling.mean())]
+            return [piece.completer(widened)(piece.filling.mean())]
 
         def median(piece: Piece) -> Iterable[pa.RecordBatch]:
-            return [filler(piece.rows, fields, piece.holes)(piece.filling.quantile(0.5))]
+            return [piece.completer()(piece.filling.quantile(0.5))]
 
         return {
             "data": Output(pa.schema([*same, pa.field(IMPUTATION, pa.int32())], stored.metadata), data),
@@ -85,7 +97,7 @@ class MultipleImputation(NamedTuple):
         }
 
 
-def mcmc(table: Table, settings: Settings, model: NormalModel | None = None) -> MultipleImputation:
+def mcmc(table: Table, settings: Settings, model: NumberModel | None = None) -> MultipleImputation:
     """Work out how to fill a table's numbers, by a model that is fitted on it unless one is given."""
     # The list of filled columns that `impute` left is no obstacle: it is added to.
     refuse_columns(
@@ -94,7 +106,7 @@ def mcmc(table: Table, settings: Settings, model: NormalModel | None = None) -> 
     if model:
         model = _with_todays_pages(model, table)
         _check_suits(model, table, settings)
-    names, remarks = (model.layout.columns, {}) if model else candidate_columns(table, settings)
+    names, remarks = (model.columns, {}) if model else candidate_columns(table, settings)
     with stage("profile", "Profiling the numbers"):
         profile = Profile.gather(table.batches(names), settings.seed, SAMPLE_ROWS)
     check_row_count(profile.n_rows, table.n_rows, "rows were read")
@@ -105,7 +117,7 @@ def mcmc(table: Table, settings: Settings, model: NormalModel | None = None) -> 
         model, roles = fit(table.batches(names), profile, settings)
         remarks = roles.remarks | remarks
     # A text file cannot show the type of an empty column.
-    untyped = [name for name, key in model.layout.fields if key is None and not is_number(table.type_of(name))]
+    untyped = [name for name, key in model.layout.fields if key is None and not is_amount(table.type_of(name))]
     table = table.with_types(dict.fromkeys(untyped, pa.float64()))
     return MultipleImputation(table, model, profile, _count_holes(table, model, profile, settings), remarks, settings)
 
@@ -118,7 +130,7 @@ def imputed_earlier(table: Table) -> list[str]:
     return sorted(names & set(table.columns))
 
 
-def _with_todays_pages(model: NormalModel, table: Table) -> NormalModel:
+def _with_todays_pages(model: NumberModel, table: Table) -> NumberModel:
     """A model of release 0.1.0 knows some pages by other names than sessions have now."""
     fields = model.layout.fields
     known = [key for column, key in fields if column == "dwell" and key is not None]
@@ -129,9 +141,9 @@ def _with_todays_pages(model: NormalModel, table: Table) -> NormalModel:
     return model._replace(layout=model.layout._replace(fields=fields))
 
 
-def _check_suits(model: NormalModel, table: Table, settings: Settings) -> None:
+def _check_suits(model: NumberModel, table: Table, settings: Settings) -> None:
     n_draws = len(model.posterior.draws)
-    require_model_columns(model.layout.columns, table.columns, settings.table.ignore)
+    require_model_columns(model.columns, table.columns, settings.table.ignore)
     if settings.mcmc.imputations > n_draws:
         raise InputError(f"The model holds {n_draws} draws. Ask for no more --imputations, or fit it again with more.")
     for name, key in model.layout.fields:
@@ -139,7 +151,7 @@ def _check_suits(model: NormalModel, table: Table, settings: Settings) -> None:
             raise InputError(f"Column '{name}' is {kind} here. Give it the type that it had in fitting.")
 
 
-def _count_holes(table: Table, model: NormalModel, profile: Profile, settings: Settings) -> dict[Field, int]:
+def _count_holes(table: Table, model: NumberModel, profile: Profile, settings: Settings) -> dict[Field, int]:
     """The profile has the counts, unless maps or `applies_when` rules call for another pass."""
     fields, rules = model.layout.fields, settings.table.applies_when
     if rules or any(field.key is not None for field in fields):
@@ -160,21 +172,21 @@ def _holes(fields: list[Field], settings: Settings, batch: pa.RecordBatch) -> Fl
     return holes
 
 
-def filling_of(model: NormalModel, rows: pa.RecordBatch, settings: Settings) -> tuple[Flags, Filling]:
+def filling_of(model: NumberModel, rows: pa.RecordBatch, settings: Settings) -> tuple[Flags, Filling | CombinedFilling]:
     """Return which cells of some rows are to be filled, and what the model says of them."""
     holes = _holes(model.layout.fields, settings, rows)
-    if settings.mcmc.fill_absent_keys or all(field.key is None for field in model.layout.fields):
-        return holes, Filling(model, rows, settings.seed)
-    return holes, PresentKeysFilling(model, rows, settings.seed, holes)
+    if model.mixture:
+        return holes, CombinedFilling(model, model.mixture, rows, holes, settings)
+    return holes, normal_filling(model, rows, holes, settings)
 
 
-def _pieces(model: NormalModel, settings: Settings, batch: pa.RecordBatch) -> Iterator[Piece]:
+def _pieces(model: NumberModel, settings: Settings, batch: pa.RecordBatch) -> Iterator[Piece]:
     fields = model.layout.fields
     for rows in in_pieces(batch, len(fields)):
         holes, filling = filling_of(model, rows, settings)
         names = hole_names(fields, holes, rows[IMPUTED] if IMPUTED in rows.schema.names else None)
         kept = rows.select([name for name in rows.schema.names if name not in (IMPUTED, KEY)])
-        yield Piece(kept.append_column(IMPUTED, names), holes, filling)
+        yield Piece(kept.append_column(IMPUTED, names), holes, filling, row_keys(rows, settings.seed), model)
 
 
 def _fractional(field: pa.Field) -> pa.Field:

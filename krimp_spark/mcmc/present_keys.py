@@ -13,12 +13,12 @@ from krimp_spark.kernels.arrays import Flags, Floats, Ints, Words
 from krimp_spark.kernels.decorators import kernel
 from krimp_spark.kernels.randomness import mix, normal, row_keys
 from krimp_spark.mcmc.filling import Filling
-from krimp_spark.mcmc.model import NormalModel
+from krimp_spark.mcmc.model import NumberModel
 from krimp_spark.mcmc.normal import Parameters
 
 
 class PresentKeysFilling(Filling):
-    def __init__(self, model: NormalModel, batch: pa.RecordBatch, seed: int, holes: Flags) -> None:
+    def __init__(self, model: NumberModel, batch: pa.RecordBatch, seed: int, holes: Flags) -> None:
         self.model, self.keys, self.seed, self.holes = model, row_keys(batch, seed), seed, holes
         self.design, self.values = model.layout.encode(batch)
         self.rows_lacking = [np.flatnonzero(own) for own in holes.T]

@@ -8,12 +8,13 @@ import pyarrow.compute as pc
 
 from krimp_spark.errors import InputError, TooLittleData
 from krimp_spark.kernels.arrays import Flags
+from krimp_spark.kernels.spellings import merged_spellings
 from krimp_spark.mcmc.layout import Layout, Levels, design_of
 from krimp_spark.mcmc.scales import Scale, to_model, with_joint_powers
 from krimp_spark.mcmc.structure import Structure
 from krimp_spark.settings.schema import Settings
 from krimp_spark.tables.columns import require_columns
-from krimp_spark.tables.numbers import Field, by_column, entries, is_number, is_number_map, read_numbers
+from krimp_spark.tables.numbers import Field, by_column, entries, is_amount, is_number_map, read_numbers
 from krimp_spark.tables.profile import LARGEST, Profile
 from krimp_spark.tables.roles import DERIVED_FROM_PAGES, IMPUTED, Omission, Remark, is_plain_scalar, is_sessions
 from krimp_spark.tables.table import Table
@@ -33,6 +34,7 @@ Remarks = dict[Remark, list[str]]  # each with the columns that it is about
 class Roles(NamedTuple):
     layout: Layout
     structure: Structure
+    categorical: list[str]
     remarks: Remarks
 
 
@@ -48,11 +50,7 @@ def candidate_columns(table: Table, settings: Settings) -> tuple[list[str], Rema
             why = Omission.IGNORED
         elif is_sessions(table.columns) and name in DERIVED_FROM_PAGES and name not in ("dwell", *named):
             why = Omission.DERIVED
-        elif (
-            is_plain_scalar(kind)
-            or is_number_map(kind)
-            or (pa.types.is_date(kind) and name in settings.table.categorical)
-        ):
+        elif is_plain_scalar(kind) or is_number_map(kind):
             names.append(name)
             continue
         else:
@@ -81,7 +79,8 @@ def assign_roles(profile: Profile, settings: Settings) -> Roles:
         scale if column in settings.mcmc.bounds else scale.tamed(profile.extents[column])
         for (column, _), scale in zip(fields, scales, strict=True)
     ]
-    return Roles(Layout(fields, scales, levels), Structure.of(design, to_model(scales, numbers), n_full), remarks)
+    structure = Structure.of(design, to_model(scales, numbers), n_full)
+    return Roles(Layout(fields, scales, levels), structure, categorical, remarks)
 
 
 def _have_full_covariance(fields: list[Field], observed: Flags, wanted: str) -> Flags:
@@ -97,7 +96,7 @@ def _have_full_covariance(fields: list[Field], observed: Flags, wanted: str) -> 
 def check_numbers(profile: Profile, name: str) -> None:
     """Refuse a column that should hold numbers, if it holds anything else."""
     cells, extent = profile.sample[name], profile.extents[name]
-    if is_number(cells.type) or is_number_map(cells.type):
+    if is_amount(cells.type) or is_number_map(cells.type):
         if extent.size > LARGEST:
             value = extent.high if extent.high > LARGEST else extent.low
             raise InputError(
@@ -118,7 +117,7 @@ def _sort_columns(profile: Profile, settings: Settings, remarks: Remarks) -> tup
     named, fields, categorical = settings.mcmc.columns, [], []
     for name, extent in profile.extents.items():
         cells, why = profile.sample[name], None
-        is_numeric = (is_number(cells.type) or is_number_map(cells.type)) and name not in settings.table.categorical
+        is_numeric = (is_amount(cells.type) or is_number_map(cells.type)) and name not in settings.table.categorical
         if name in named or (not named and name not in settings.table.categorical and _seems_numeric(cells)):
             check_numbers(profile, name)
             is_numeric = True
@@ -156,7 +155,7 @@ def _sort_columns(profile: Profile, settings: Settings, remarks: Remarks) -> tup
 def _seems_numeric(cells: pa.Array) -> bool:
     """Whether a column is meant to hold numbers. Text is if most of it reads as numbers, but digits alone are codes."""
     if not pa.types.is_string(cells.type):
-        return is_number(cells.type) or is_number_map(cells.type)
+        return is_amount(cells.type) or is_number_map(cells.type)
     texts = cells.drop_null()
     are_codes = pc.match_substring_regex(texts, r"^\d+$").false_count == 0
     return not are_codes and pc.match_substring_regex(texts, _NUMBER_LIKE).true_count > len(texts) / 2
@@ -175,8 +174,10 @@ def _levels(sample: pa.RecordBatch, names: list[str], room: int, remarks: Remark
     """Each column's most frequent value, and then as many of the others as have room. Null is one of them."""
     levels, others = {}, []
     for name in names:
-        counts = sample[name].cast(pa.string()).value_counts().to_pylist()
-        first, *rest = sorted(((-each["counts"], name, each["values"]) for each in counts), key=_by_count_and_text)
+        counts = {each["values"]: each["counts"] for each in sample[name].cast(pa.string()).value_counts().to_pylist()}
+        nulls = [(-counts.pop(None), name, None)] if None in counts else []
+        texts = [(-count, name, text) for text, count in merged_spellings(counts).items()]
+        first, *rest = sorted([*nulls, *texts], key=_by_count_and_text)
         levels[name] = [first[2]]
         others += rest
     left_out = set()
@@ -205,5 +206,6 @@ def _scales(profile: Profile, fields: list[Field], settings: Settings) -> list[S
                 "Widen them, or make those cells null."
             )
         own = numbers[:, [field.column == name for field in fields]]
-        scales += [Scale.of(own[~np.isnan(own)], extent, bounds, settings.mcmc.transform == "auto")] * own.shape[1]
+        kind, may_transform = profile.sample[name].type, settings.mcmc.transform == "auto"
+        scales += [Scale.of(own[~np.isnan(own)], kind, extent, bounds, may_transform)] * own.shape[1]
     return scales

@@ -4,12 +4,15 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from krimp_spark.kernels.arrays import Floats
 from krimp_spark.mcmc.augmentation import Augmentation
 from krimp_spark.mcmc.statistics import SufficientStatistics
 from krimp_spark.mcmc.terms import Terms
 from krimp_spark.tables.profile import Extent
+from krimp_spark.tables.steps import rounded, step_of
+from krimp_spark.tables.times import is_moment
 
 POWERS = (0, 1 / 3, 1 / 2, 1, 2)  # 0 is the logarithm
 _SKEWED = 0.3
@@ -30,17 +33,21 @@ class Scale(NamedTuple):
     above_zero: float  # what stands in for a draw of zero or less, if no such value was ever seen; else 0
     whole: bool
     from_donors: bool
+    step: float = 0.0  # to which draws are rounded, besides being whole
 
     @classmethod
-    def of(cls, values: Floats, extent: Extent, bounds: tuple[float, float] | None, transform: bool) -> Scale:
+    def of(
+        cls, values: Floats, kind: pa.DataType, extent: Extent, bounds: tuple[float, float] | None, transform: bool
+    ) -> Scale:
         """From a sample of the observed values. A skewed column gets the power that leaves it least so."""
         sizes = np.append(np.abs(values[values != 0]), [1.0] * (not values.any()))
         unit = np.median(sizes) if extent.low < 0 else sizes.min() / (1 if extent.whole else 10)
         lower, upper = bounds or _natural_bounds(values, extent)
         above_zero = extent.low if extent.low > 0 and not bounds else 0.0
         scale = cls(1, float(unit), 0, 1, lower, upper, above_zero, extent.whole, _has_spike(values, extent))
+        scale = scale._replace(step=step_of(values, kind) if extent.whole or (values % 1).any() else 0.0)
         options = [scale.with_power(power, values) for power in POWERS]
-        if transform and abs(_skewness(values)) > max(_SKEWED, 2 * np.sqrt(6 / len(values))):
+        if transform and not is_moment(kind) and abs(_skewness(values)) > max(_SKEWED, 2 * np.sqrt(6 / len(values))):
             return min(options, key=lambda option: abs(_skewness(option.to_model(values))))
         return options[POWERS.index(1)]
 
@@ -72,10 +79,14 @@ class Scale(NamedTuple):
         return values
 
     def to_values(self, scores: Floats) -> Floats:
-        """Like `to_data`, but whole if the column is."""
-        if not self.whole:
-            return self.to_data(scores)
-        return np.clip(np.rint(self.to_data(scores)), np.ceil(self.lower), np.floor(self.upper))
+        """Like `to_data`, but in the column's own steps, such as whole numbers or cents."""
+        values, step = self.to_data(scores), max(self.step, self.whole)
+        if not step:
+            return values
+        lowest = np.ceil(self.lower / step - 1e-9) * step
+        if self.above_zero:
+            lowest = max(lowest, step)
+        return rounded(np.clip(values, lowest, np.floor(self.upper / step + 1e-9) * step), step)
 
     def log_slope(self, values: Floats) -> float:
         """The log of the Jacobian of `to_model`, which makes likelihoods on different scales comparable."""

@@ -10,7 +10,8 @@ from krimp_spark.kernels.arrays import Floats
 from krimp_spark.report import content, model_charts
 from krimp_spark.report.outcome import Outcome
 from krimp_spark.report.patterns import compress_outcome
-from krimp_spark.report.wording import column_lines, filled_line
+from krimp_spark.report.wording import column_lines, filled_line, relation_lines
+from krimp_spark.tables.numbers import Field
 
 _LONGEST_LIST = 400  # characters
 
@@ -24,6 +25,7 @@ def impute_outcome(result: Imputation, filled_counts: Floats, is_fitted_here: bo
     counts = {"rows": n_rows, "filled": sum(filled.values()), "filled_by_column": filled, "imputations": n_copies}
     model = compress_outcome(result.model, result.encoding, plan.sizes)
     metrics = model.metrics | {"km_bits": [round(size, 2) for size in plan.sizes], "columns": treatments}
+    relations = metrics["relations"] = result.translator.relations.in_words()
     findings = [filled_line(filled, n_rows, n_copies)]
     if plan.vanished:
         metrics["vanished_members"] = round(plan.vanished)
@@ -31,7 +33,7 @@ def impute_outcome(result: Imputation, filled_counts: Floats, is_fitted_here: bo
             f"An estimated {plan.vanished:,.0f} more belonged to rows that were lost completely. None is invented."
         )
     cautions = [*unfilled_notes(result), *(model.cautions if is_fitted_here else _unseen_notes(result))]
-    before, columns = plan.profile.supports.astype(float), column_lines(treatments)
+    before, columns = plan.profile.supports.astype(float), column_lines(treatments) + relation_lines(relations)
     sections = [
         content.Section(title="What was filled", paragraphs=columns, charts=[content.counts("Values filled", filled)]),
         model_charts.item_distributions(vocabulary, result.encoding.recoding.bins, before, before + filled_counts),
@@ -43,12 +45,16 @@ def impute_outcome(result: Imputation, filled_counts: Floats, is_fitted_here: bo
 
 
 def _treatments(result: Imputation) -> dict[str, list[str]]:
-    (bins, pools, trends), vocabulary = result.encoding.recoding, result.plan.model.vocabulary
+    (bins, pools, trends, _), vocabulary = result.encoding.recoding, result.plan.model.vocabulary
     treatments: dict[str, list[str]] = {}
-    for position, (name, is_set) in enumerate(vocabulary.columns):
+    mixture = result.translator.mixture
+    for position, (name, is_set) in result.encoding.table_columns:
         if len(vocabulary.items_of(position)):
             kind = "Categories, with the rare ones pooled" if name in pools else "Sets" if is_set else "Categories"
-            treatments.setdefault("Numbers, filled from donors" if name in bins else kind, []).append(name)
+            if name in bins:
+                kind = "Numbers" if bins[name].kind == "number" else "Dates and times"
+                kind += "" if mixture and Field(name) in mixture.fields else ", filled from donors"
+            treatments.setdefault(kind, []).append(name)
     if trends:
         treatments["Lost mostly at one end, and followed there along a line"] = sorted({each.column for each in trends})
     return treatments
@@ -78,7 +84,7 @@ def unfilled_notes(result: Imputation) -> Iterator[str]:
 
 def _unseen_notes(result: Imputation) -> Iterator[str]:
     vocabulary = result.plan.model.vocabulary
-    for position, (name, _) in enumerate(vocabulary.columns):
+    for position, (name, _) in result.encoding.table_columns:
         n_observed = result.encoding.value_counts[name].n_observed
         if name in result.encoding.recoding.bins:
             continue

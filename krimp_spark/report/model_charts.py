@@ -10,10 +10,11 @@ from krimp_spark.codetable.table import CodeTable
 from krimp_spark.itemsets.vocabulary import Vocabulary
 from krimp_spark.kernels.arrays import Floats
 from krimp_spark.mcmc.filling import in_pieces
-from krimp_spark.mcmc.model import NormalModel
+from krimp_spark.mcmc.model import NumberModel
 from krimp_spark.mcmc.pipeline import filling_of
 from krimp_spark.report.content import Chart, Section, bars, before_and_after, lines, table
 from krimp_spark.settings.schema import Settings, TableSettings
+from krimp_spark.tables import times
 from krimp_spark.tables.bins import Bins
 from krimp_spark.tables.numbers import read_numbers
 
@@ -28,7 +29,7 @@ def patterns(code_table: CodeTable, vocabulary: Vocabulary, bins: Mapping[str, B
     def in_words(item: int) -> str:
         (name, is_set), value = vocabulary.columns[vocabulary.item_columns[item]], vocabulary.values[item].as_py()
         if name in bins:
-            return f"{name} is {_ranges(bins[name].tops)[bins[name].labels.index(value)]}"
+            return f"{name} is {_ranges(bins[name].tops, bins[name].kind)[bins[name].labels.index(value)]}"
         return f"{name} has {value}" if is_set else f"{name} is {value}"
 
     own = code_table.patterns
@@ -52,7 +53,7 @@ def item_distributions(vocabulary: Vocabulary, bins: Mapping[str, Bins], before:
         if name in bins:
             items = items[np.argsort(vocabulary.values_of(position).to_pylist())]
             firsts = np.unique(np.linspace(0, len(items), _MOST_BARS, endpoint=False).astype(int))
-            labels = _ranges(bins[name].tops[np.append(firsts[1:], len(items)) - 1])
+            labels = _ranges(bins[name].tops[np.append(firsts[1:], len(items)) - 1], bins[name].kind)
             charts.append(
                 before_and_after(name, labels, *(np.add.reduceat(n[items], firsts).tolist() for n in (before, after)))
             )
@@ -77,7 +78,7 @@ def item_distributions(vocabulary: Vocabulary, bins: Mapping[str, Bins], before:
     return Section(title="Values before and after", paragraphs=[_COMPARISON] if charts else [], charts=charts)
 
 
-def number_distributions(model: NormalModel, sample: pa.RecordBatch, settings: Settings) -> Section:
+def number_distributions(model: NumberModel, sample: pa.RecordBatch, settings: Settings) -> Section:
     """Chart the best observed among the fields with holes, as given and in the first imputation."""
     fields, charts = model.layout.fields, []
     sample = next(in_pieces(sample, len(fields)))
@@ -91,12 +92,14 @@ def number_distributions(model: NormalModel, sample: pa.RecordBatch, settings: S
             np.bincount(np.searchsorted(tops[:-1], values), minlength=len(tops)).tolist()
             for values in (seen, np.append(seen, drawn[holes[:, at], at]))
         )
-        charts.append(before_and_after(str(fields[at]), _ranges(tops), *counts))
+        charts.append(
+            before_and_after(str(fields[at]), _ranges(tops, times.kind_of(sample[fields[at].column].type)), *counts)
+        )
     about = f"From {len(sample):,} rows, in one imputation. {_COMPARISON}"
     return Section(title="Numbers before and after", paragraphs=[about] if charts else [], charts=charts)
 
 
-def traces(model: NormalModel) -> Section:
+def traces(model: NumberModel) -> Section:
     def charts() -> Iterator[Chart]:
         for title, chains in model.posterior.traces.items():
             steps = (f"step {model.posterior.steps * (at + 1) // chains.shape[1]:,}" for at in range(chains.shape[1]))
@@ -110,8 +113,8 @@ def traces(model: NormalModel) -> Section:
     )
 
 
-def _ranges(tops: Floats) -> list[str]:
+def _ranges(tops: Floats, kind: str) -> list[str]:
     """Label the bins that have these upper edges. The outer ones have no outer limit."""
-    cuts = [f"{top:.4g}" if abs(top) < 1e4 else f"{top:,.0f}" for top in tops[:-1]]
+    cuts = [times.in_words(top, kind) for top in tops[:-1]]
     inner = [f"over {low}, up to {high}" for low, high in pairwise(cuts)]
-    return [f"up to {cuts[0]}", *inner, f"over {cuts[-1]}"] if cuts else ["any number"]
+    return [f"up to {cuts[0]}", *inner, f"over {cuts[-1]}"] if cuts else ["any value"]

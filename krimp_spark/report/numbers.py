@@ -5,11 +5,11 @@ from fractions import Fraction
 
 import numpy as np
 
-from krimp_spark.mcmc.model import NormalModel
+from krimp_spark.mcmc.model import NumberModel
 from krimp_spark.mcmc.pipeline import MultipleImputation
 from krimp_spark.report import content, model_charts
 from krimp_spark.report.outcome import Outcome
-from krimp_spark.report.wording import column_lines, filled_line, remark_lines
+from krimp_spark.report.wording import column_lines, filled_line, relation_lines, remark_lines
 from krimp_spark.tables.rules import places_among
 
 
@@ -25,9 +25,11 @@ def mcmc_outcome(result: MultipleImputation, imputed_once: list[str], is_fitted_
         "shards": model.n_shards,
         "rank": model.rank,
         "powers": {field.column: round(scale.power, 3) for field, scale in zip(*model.layout[:2], strict=True)},
+        "components": model.mixture.n_components if model.mixture else 1,
+        "relations": model.relations.in_words(),
         "imputed_once": imputed_once,
     }
-    about = list(_model_lines(model))
+    about = [*_model_lines(model), *relation_lines(model.relations.in_words())]
     cautions = remark_lines(result.remarks, routine=False) if is_fitted_here else list(_unknown_level_notes(result))
     finding = f"MCMC drew {counts['filled']:,} missing numbers, {n_copies} time(s) over. Its chains converged."
     sections = [
@@ -41,7 +43,7 @@ def mcmc_outcome(result: MultipleImputation, imputed_once: list[str], is_fitted_
     return Outcome(summary, counts, metrics, cautions, routine, [finding], sections)
 
 
-def _model_lines(model: NormalModel) -> Iterator[str]:
+def _model_lines(model: NumberModel) -> Iterator[str]:
     layout, posterior = model.layout, model.posterior
     covariance = f"{model.rank} hidden factor(s)" if model.rank else "a full covariance"
     chains = f"Chains on {model.n_shards:,} shards" if model.n_shards else "Shared chains"
@@ -50,12 +52,17 @@ def _model_lines(model: NormalModel) -> Iterator[str]:
         f"on {len(layout.fields)} numbers a row with {covariance}."
     )
     treated: dict[str, list[str]] = {"Predictors": list(layout.levels)}
-    for name, scale in {field.column: scale for field, scale in zip(layout.fields, layout.scales, strict=True)}.items():
+    scales = dict(zip(layout.fields, layout.scales, strict=True))
+    if mixture := model.mixture:
+        yield f"One normal distribution does not fit the numbers, so a mixture of {mixture.n_components} fills them."
+        treated["These follow a curve or an interaction"] = list(map(str, mixture.curved))
+        scales |= zip(mixture.fields, mixture.scales, strict=True)
+    for name, scale in {field.column: scale for field, scale in scales.items()}.items():
         if scale.power != 1:
             power = f"the power {Fraction(scale.power).limit_denominator()}" if scale.power else "logarithms"
             treated.setdefault(f"Modelled as {power}", []).append(name)
         if scale.from_donors:
-            treated.setdefault("Filled with values of like rows, because one value is very common", []).append(name)
+            treated.setdefault("Filled with observed values, because one value is very common", []).append(name)
     yield from column_lines(treated)
 
 

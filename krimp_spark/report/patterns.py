@@ -39,7 +39,7 @@ def _encoding_notes(encoding: Encoding) -> tuple[list[str], list[str]]:
     for name, omission in encoding.left_out.items():
         remarks[omission.remark].append(name)
     cautions = remark_lines(remarks, routine=False)
-    for position, (name, _) in enumerate(vocabulary.columns):
+    for position, (name, _) in encoding.table_columns:
         if name not in encoding.recoding.bins and name not in encoding.recoding.pools:
             n_modelled, (counts, n_distinct, _) = len(vocabulary.items_of(position)), encoding.value_counts[name]
             if n_modelled == len(counts) < n_distinct:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from krimp_spark.tables.roles import Remark
 
-_MOST_COLUMNS_LISTED = 12
+_MOST_COLUMNS_LISTED, _MOST_RELATIONS_LISTED = 12, 6
 
 
 def column_lines(columns_by_text: Mapping[str, Sequence[str]]) -> list[str]:
@@ -14,6 +14,15 @@ def column_lines(columns_by_text: Mapping[str, Sequence[str]]) -> list[str]:
 def remark_lines(remarks: Mapping[Remark, Sequence[str]], routine: bool) -> list[str]:
     """Return a line for each routine remark, or for each of the others."""
     return column_lines({remark.text: names for remark, names in remarks.items() if remark.is_routine == routine})
+
+
+def relation_lines(relations: Sequence[str]) -> list[str]:
+    rest = f"; and {len(relations) - _MOST_RELATIONS_LISTED} more in the manifest" * (
+        len(relations) > _MOST_RELATIONS_LISTED
+    )
+    return [f"The fills obey what the data always does: {'; '.join(relations[:_MOST_RELATIONS_LISTED])}{rest}."] * bool(
+        relations
+    )
 
 
 def filled_line(filled: Mapping[str, int], n_rows: int, n_imputations: int) -> str:

@@ -63,6 +63,7 @@ class ImputeSettings(SettingsGroup):
     sample_rows: PositiveInt = 100_000
     shard_rows: PositiveInt = 50_000
     model: str | None = None
+    as_published: bool = False
     max_iterations: int = Field(default=8, ge=2)
     max_values: PositiveInt = 5_000
 
@@ -86,6 +87,7 @@ class McmcSettings(SettingsGroup):
     transform: Literal["auto", "none"] = "auto"
     chains: Literal["auto", "shared", "per-shard"] = "auto"
     covariance: Literal["auto", "full", "low-rank"] = "auto"
+    components: int = Field(default=32, ge=1, le=256)
     bounds: dict[str, tuple[float, float]] = Field(default={})
     model: str | None = None
     max_keys: PositiveInt = 100
@@ -151,6 +153,7 @@ class QualitySettings(SettingsGroup):
     min_accuracy: float | None = None
     max_support_error: float | None = None
     max_relative_mse: float | None = None
+    max_drift_percent: float | None = None
 
 
 class SparkSettings(SettingsGroup):

@@ -8,7 +8,7 @@ from krimp_spark import __version__
 from krimp_spark.errors import InputError
 from krimp_spark.storage.locations import Location
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST, REPORT = "manifest.json", "report.html"
 _PRODUCER = "krimp-spark"
 _OWN_FILE = re.compile(

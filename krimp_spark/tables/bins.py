@@ -15,9 +15,10 @@ class Bins(NamedTuple):
 
     tops: Floats
     donors: Floats  # [bin, donor]: observed values at even quantiles
+    kind: str = "number"  # or what else the column measures, as `times.kind_of` names it
 
     @classmethod
-    def of(cls, values: Floats) -> Bins:
+    def of(cls, values: Floats, kind: str = "number") -> Bins:
         """Bins are equally full, but ever finer in the tails, which carry the variance. A spike gets its own."""
         values = np.sort(values)
         count = int(np.clip(np.sqrt(len(values)) / 2, 3, _MOST_EVEN_BINS))
@@ -29,7 +30,7 @@ class Bins(NamedTuple):
         tops = np.unique([*cuts, *values[np.maximum(firsts[is_spike] - 1, 0)], values[-1]])
         members = np.split(values, np.searchsorted(values, tops[:-1], "right"))
         places = (np.arange(_DONORS) + 0.5) / _DONORS
-        return cls(tops, np.array([own[(places * len(own)).astype(int)] for own in members]))
+        return cls(tops, np.array([own[(places * len(own)).astype(int)] for own in members]), kind)
 
     @property
     def labels(self) -> list[str]:

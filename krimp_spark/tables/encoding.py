@@ -13,11 +13,12 @@ from krimp_spark.kernels.randomness import row_keys
 from krimp_spark.partitions.interface import Partitions
 from krimp_spark.settings.schema import Settings, TableSettings
 from krimp_spark.tables.columns import require_model_columns
-from krimp_spark.tables.numbers import is_number
+from krimp_spark.tables.numbers import is_number, measures
 from krimp_spark.tables.recoding import Recoding
 from krimp_spark.tables.roles import Omission, is_set, item_candidates
 from krimp_spark.tables.rules import Condition
 from krimp_spark.tables.table import Table
+from krimp_spark.tables.times import USUAL_TYPES
 from krimp_spark.tables.value_counts import FEW_VALUES, ValueCounts, count_values
 
 MAX_GLOBS = 10_000
@@ -27,11 +28,15 @@ class Encoding(NamedTuple):
     encoder: Encoder
     value_counts: dict[str, ValueCounts]
     left_out: dict[str, Omission]
-    recoding: Recoding = Recoding({}, {}, [])
+    recoding: Recoding = Recoding({}, {}, [], {})
 
     @property
     def vocabulary(self) -> Vocabulary:
         return self.encoder.vocabulary
+
+    @property
+    def table_columns(self) -> list[tuple[int, Column]]:
+        return self.recoding.table_columns(self.vocabulary)
 
     @property
     def least_support(self) -> int:
@@ -44,10 +49,14 @@ class Encoding(NamedTuple):
         modelled = [name for name, _ in self.vocabulary.columns]
         return {name: condition for name, condition in settings.applies_when.items() if name in modelled}
 
+    def inputs(self, table: Table, settings: TableSettings) -> list[str]:
+        """Return the names of all columns that are needed to encode a row."""
+        ruling = [name for condition in self.rules(settings).values() for name in condition]
+        return with_companions(table, [column for _, column in self.table_columns]) + ruling
+
     def rows(self, table: Table, settings: Settings) -> Partitions[Rows]:
         """Lazily read a table's rows as items and holes."""
-        rules = self.rules(settings.table)
-        names = with_companions(table, self.vocabulary.columns) + [name for own in rules.values() for name in own]
+        rules, names = self.rules(settings.table), self.inputs(table, settings.table)
         return table.batches(names).map(partial(_as_rows, self.encoder, self.recoding, rules, settings.seed))
 
     def not_empty(self) -> Encoding:
@@ -70,8 +79,12 @@ def learn_encoding(table: Table, settings: TableSettings, max_values: int) -> En
     candidates, left_out = item_candidates(table, settings)
     numbers = {name for name, _ in candidates if is_number(table.type_of(name))} - set(settings.categorical)
     counted = count_values(table, _limits(table, candidates, max_values), numbers)
-    for name in (each.name for each in candidates if not each.is_set and each.name not in settings.categorical):
+    for name in (each.name for each in candidates if not each.is_set):
+        if pa.types.is_string(table.type_of(name)):
+            counted[name] = counted[name].with_spellings_merged()
         counts, n_distinct, n_observed = counted[name]
+        if name in settings.categorical:
+            continue
         if name in numbers:
             if n_distinct > FEW_VALUES or not all(float(text).is_integer() for text in counts):
                 left_out[name] = Omission.NUMERIC
@@ -85,14 +98,15 @@ def stored_encoding(
     vocabulary: Vocabulary, recoding: Recoding, table: Table, settings: TableSettings
 ) -> tuple[Table, Encoding]:
     """Apply a model's encoding to a table. Also return the table with the types that its empty columns lacked."""
-    types = {}
-    require_model_columns([name for name, _ in vocabulary.columns], table.columns, settings.ignore)
-    counted = count_values(table, _limits(table, vocabulary.columns, 1), recoding.bins)
-    for position, column in enumerate(vocabulary.columns):
+    types, own = {}, dict(recoding.table_columns(vocabulary))
+    require_model_columns([name for name, _ in own.values()], table.columns, settings.ignore)
+    counted = count_values(table, _limits(table, list(own.values()), 1), recoding.bins)
+    for position, column in own.items():
         name, kind = column.name, table.type_of(column.name)
-        suits = is_number(kind) if name in recoding.bins else _can_hold(kind, recoding.values_of(vocabulary, position))
+        bins = recoding.bins.get(name)
+        suits = measures(kind, bins.kind) if bins else _can_hold(kind, recoding.values_of(vocabulary, position))
         if not suits and not column.is_set and not counted[name].n_observed:
-            types[name] = pa.float64() if name in recoding.bins else pa.string()
+            types[name] = USUAL_TYPES[bins.kind] if bins else pa.string()
         elif not suits or is_set(kind) != column.is_set:
             raise InputError(
                 f"Column '{name}' is {kind} here, which cannot hold the model's values. "

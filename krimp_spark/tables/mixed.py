@@ -1,12 +1,13 @@
 """The encoding of a table of mixed types: numbers become bins, and rare categories a pool."""
 
 import re
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from krimp_spark.itemsets.vocabulary import Column, Vocabulary
+from krimp_spark.itemsets.vocabulary import Column, Vocabulary, value_counts
+from krimp_spark.kernels.spellings import places_of
 from krimp_spark.partitions.progress import stage
 from krimp_spark.settings.schema import Settings
 from krimp_spark.tables.bins import Bins
@@ -16,7 +17,7 @@ from krimp_spark.tables.profile import Extent, Profile
 from krimp_spark.tables.recoding import RARE, Pool, Recoding
 from krimp_spark.tables.roles import Omission
 from krimp_spark.tables.table import Table
-from krimp_spark.tables.trends import trends
+from krimp_spark.tables.times import CALENDAR, calendar_part, is_moment, is_time, kind_of
 from krimp_spark.tables.value_counts import FEW_VALUES, ValueCounts
 
 _SAMPLE_ROWS = 50_000
@@ -35,7 +36,7 @@ def mixed_encoding(table: Table, settings: Settings) -> Encoding:
     with stage("sample", "Sampling numbers and rare values"):
         profile = Profile.gather(table.batches(numeric + varied), settings.seed, _SAMPLE_ROWS)
 
-    recoding = Recoding({}, {}, [])
+    recoding = Recoding({}, {}, [], {})
     for name in varied:
         column = Column(name, False)
         if _ID_NAME.search(name) and name not in settings.table.categorical:
@@ -45,30 +46,39 @@ def mixed_encoding(table: Table, settings: Settings) -> Encoding:
             recoding.pools[name], counts[column] = pool, {value: counts[column][value] for value in pool.kept}
             counts[column][RARE] = counted[name].n_observed - sum(counts[column].values())
     for name in numeric:
-        values, extent = as_floats(profile.sample[name]), profile.extents[name]
+        values, extent, kind = as_floats(profile.sample[name]), profile.extents[name], table.type_of(name)
         values = values[np.isfinite(values)]
-        if _is_id(name, values, extent):
+        if not is_time(kind) and _is_id(name, values, extent):
             left_out[name] = Omission.ID
         elif len(values):
             del left_out[name]
-            recoding.bins[name] = bins = Bins.of(values)
+            recoding.bins[name] = bins = Bins.of(values, kind_of(kind))
             sizes = np.bincount(bins.places(values)) * extent.n_observed // len(values)
             counts[Column(name, False)] = dict(zip(bins.labels, sizes.tolist(), strict=True))
         else:
             left_out[name] = Omission.NO_VALUE
-    if len(recoding.bins) > 1:
-        numbers = np.column_stack([as_floats(profile.sample[name]) for name in recoding.bins])
-        recoding.trends.extend(trends(list(recoding.bins), numbers))
     in_order = {
         column: counts[column] for column in sorted(counts, key=lambda column: table.columns.index(column.name))
     }
+    for name in (name for name in recoding.bins if is_moment(table.type_of(name))):
+        for part, part_counts in _calendar_counts(profile.sample[name]):
+            recoding.calendar[f"{name} ({part})"] = [name, part]
+            in_order[Column(f"{name} ({part})", False)] = part_counts
     return Encoding(encoder_of(Vocabulary.of(in_order, list(recoding.bins)), counted), counted, left_out, recoding)
+
+
+def _calendar_counts(moments: pa.Array) -> Iterator[tuple[str, dict[str, int]]]:
+    """Yield the parts of the calendar that vary among some dates, with the count of each weekday, month or hour."""
+    for part in CALENDAR:
+        texts, counts = value_counts(calendar_part(moments, part))
+        if len(texts) > 1:
+            yield part, dict(zip(texts.to_pylist(), counts.tolist(), strict=True))
 
 
 def _pool(cells: pa.Array, counted: ValueCounts) -> Pool:
     kept = [value for value, count in counted.counts.items() if count >= _LEAST_COUNT][:_MOST_CATEGORIES]
     texts = cells.drop_null().cast(pa.string())
-    others = texts.filter(pc.invert(pc.is_in(texts, pa.array(kept, pa.string()))))
+    others = texts.filter(places_of(texts, pa.array(kept, pa.string())).is_null())
     return Pool(kept, sorted(others[:_POOL_DONORS].to_pylist()))
 
 

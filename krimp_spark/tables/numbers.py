@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from krimp_spark.kernels.arrays import Flags, Floats, Ints, starts_of
 from krimp_spark.kernels.dictionaries import plain_columns
+from krimp_spark.tables.times import as_seconds, from_seconds, is_time, kind_of
 
 
 class Field(NamedTuple):
@@ -25,12 +26,24 @@ def is_number(kind: pa.DataType) -> bool:
     return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
 
 
+def is_amount(kind: pa.DataType) -> bool:
+    """Whether the models treat this type as a number, as they also do dates, times and durations."""
+    return is_number(kind) or is_time(kind)
+
+
+def measures(kind: pa.DataType, what: str) -> bool:
+    """Whether a type holds what `times.kind_of` named. A date and a timestamp can stand for each other."""
+    return is_amount(kind) and (kind_of(kind) == what or {kind_of(kind), what} == {"date", "timestamp"})
+
+
 def is_number_map(kind: pa.DataType) -> bool:
     return bool(pa.types.is_map(kind) and pa.types.is_string(kind.key_type) and is_number(kind.item_type))
 
 
 def as_floats(cells: pa.Array) -> Floats:
-    """Nulls become NaN."""
+    """Nulls become NaN, and dates and times become seconds."""
+    if is_time(cells.type):
+        return as_seconds(cells)
     return cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
 
 
@@ -129,7 +142,12 @@ def hole_names(fields: Sequence[Field], holes: Flags, earlier: pa.Array | None =
 
 
 def _with_cells(cells: pa.Array, holes: Flags, numbers: Floats) -> pa.Array:
-    return pc.if_else(holes, _as_type(np.where(holes, numbers[:, 0], 0), cells.type), cells) if holes.any() else cells
+    """A NaN becomes null."""
+    if not holes.any():
+        return cells
+    has_number = holes & ~np.isnan(numbers[:, 0])
+    filled = pc.if_else(holes, _as_type(np.where(has_number, numbers[:, 0], 0), cells.type), cells)
+    return pc.if_else(holes ^ has_number, None, filled) if (holes ^ has_number).any() else filled
 
 
 def _map_filler(cells: pa.Array, keys: pa.Array, holes: Flags) -> Callable[[Floats], pa.Array]:
@@ -164,10 +182,13 @@ def _interleaved(first_lengths: Ints, second_lengths: Ints) -> tuple[Ints, Ints]
 
 def _as_type(numbers: Floats, kind: pa.DataType) -> pa.Array:
     """The nearest values that the type can hold."""
+    if is_time(kind):
+        return from_seconds(numbers, kind)
     if pa.types.is_floating(kind):
         most = float(np.finfo(kind.to_pandas_dtype()).max)
     elif pa.types.is_decimal(kind):
         most = 10.0 ** (kind.precision - kind.scale) * (1 - 10.0 ** -min(kind.precision, 15))
     else:
         numbers, most = np.rint(numbers), min(np.iinfo(kind.to_pandas_dtype()).max, 2**62)
-    return pa.array(np.clip(numbers, -most, most)).cast(kind, safe=False)
+    least = 0 if pa.types.is_unsigned_integer(kind) else -most
+    return pa.array(np.clip(numbers, least, most)).cast(kind, safe=False)

@@ -8,7 +8,7 @@ import pyarrow as pa
 from krimp_spark.kernels.arrays import Words
 from krimp_spark.kernels.randomness import lowest_keys, row_keys
 from krimp_spark.partitions.interface import Partitions
-from krimp_spark.tables.numbers import as_floats, entries, is_number, is_number_map
+from krimp_spark.tables.numbers import as_floats, entries, is_amount, is_number_map
 
 LARGEST = 1e150  # squares must not overflow
 
@@ -25,7 +25,7 @@ class Extent(NamedTuple):
     def of(cls, cells: pa.Array) -> Extent:
         if is_number_map(cells.type):
             cells = entries(cells)[2]
-        if not is_number(cells.type):
+        if not is_amount(cells.type):
             return cls(len(cells) - cells.null_count)
         values = as_floats(cells.drop_null())
         values = values[~np.isnan(values)]

@@ -6,13 +6,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from krimp_spark.itemsets.vocabulary import Vocabulary
+from krimp_spark.itemsets.vocabulary import Column, Vocabulary
 from krimp_spark.kernels.arrays import Flags, Floats, Words
 from krimp_spark.kernels.randomness import uniforms
+from krimp_spark.kernels.spellings import places_of
 from krimp_spark.tables.bins import Bins
 from krimp_spark.tables.columns import with_columns
 from krimp_spark.tables.numbers import Field, as_floats, with_numbers
 from krimp_spark.tables.rules import Condition, may_apply
+from krimp_spark.tables.times import calendar_part
 from krimp_spark.tables.trends import Trend
 
 RARE = "(rare values)"
@@ -33,6 +35,11 @@ class Recoding(NamedTuple):
     bins: dict[str, Bins]
     pools: dict[str, Pool]
     trends: list[Trend]
+    calendar: dict[str, list[str]]  # each added column, such as "day (weekday)": its date's column, and the part
+
+    def table_columns(self, vocabulary: Vocabulary) -> list[tuple[int, Column]]:
+        """Return the vocabulary's columns that the table itself has, with their positions."""
+        return [(position, each) for position, each in enumerate(vocabulary.columns) if each.name not in self.calendar]
 
     def values_of(self, vocabulary: Vocabulary, position: int) -> pa.Array:
         """Return the texts that a categorical or set column may be filled with, rare ones included."""
@@ -47,7 +54,9 @@ class Recoding(NamedTuple):
             columns[name] = pa.array(bins.labels).take(pa.array(bins.places(numbers), mask=np.isnan(numbers)))
         for name, pool in self.pools.items():
             texts = batch[name].cast(pa.string())
-            columns[name] = pc.if_else(pc.is_in(texts, pa.array([*pool.kept, None], pa.string())), texts, RARE)
+            columns[name] = pc.if_else(
+                places_of(texts, pa.array([*pool.kept, None], pa.string())).is_valid(), texts, RARE
+            )
         for name, condition in rules.items():
             cells = columns.get(name, batch[name])
             is_set, is_moot = pa.types.is_list(cells.type), ~may_apply(batch, condition, if_unknown=True)
@@ -55,6 +64,8 @@ class Recoding(NamedTuple):
                 (cells, pa.scalar([], cells.type)) if is_set else (cells.cast(pa.string()), _NOT_APPLICABLE)
             )
             columns[name] = pc.if_else(is_moot & np.array(cells.is_null()), nothing, cells)
+        for name, (moments, part) in self.calendar.items():
+            batch = batch.append_column(name, calendar_part(batch[moments], part).fill_null(_NOT_APPLICABLE))
         return with_columns(batch, columns)
 
     def decoded(

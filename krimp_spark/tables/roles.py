@@ -9,8 +9,9 @@ import pyarrow as pa
 from krimp_spark.errors import InputError
 from krimp_spark.itemsets.vocabulary import Column
 from krimp_spark.settings.schema import TableSettings
-from krimp_spark.tables.numbers import is_number
+from krimp_spark.tables.numbers import is_amount
 from krimp_spark.tables.table import Table
+from krimp_spark.tables.times import is_time
 
 IMPUTED, IMPUTATION = "imputed", "imputation"  # the columns that filling adds
 # These columns of sessions are computed from the requested pages, so a gap distorts them.
@@ -61,7 +62,7 @@ def is_set(kind: pa.DataType) -> bool:
 
 
 def is_plain_scalar(kind: pa.DataType) -> bool:
-    return is_number(kind) or pa.types.is_string(kind) or pa.types.is_boolean(kind)
+    return is_amount(kind) or pa.types.is_string(kind) or pa.types.is_boolean(kind)
 
 
 def item_candidates(table: Table, settings: TableSettings) -> tuple[list[Column], dict[str, Omission]]:
@@ -74,12 +75,12 @@ def item_candidates(table: Table, settings: TableSettings) -> tuple[list[Column]
         if name in settings.ignore:
             left_out[name] = Omission.IGNORED
         elif name in settings.categorical:
-            if not (is_set(kind) or is_plain_scalar(kind) or pa.types.is_date(kind)):
+            if not (is_set(kind) or is_plain_scalar(kind)):
                 raise InputError(f"Column '{name}' is {kind}, which cannot be categorical. Cast it to text.")
             candidates.append(Column(name, is_set(kind)))
         elif is_sessions(table.columns) and name in DERIVED_FROM_PAGES:
             left_out[name] = Omission.DERIVED
-        elif pa.types.is_decimal(kind):
+        elif pa.types.is_decimal(kind) or is_time(kind):
             left_out[name] = Omission.NUMERIC
         elif is_set(kind) or is_plain_scalar(kind):
             candidates.append(Column(name, is_set(kind)))

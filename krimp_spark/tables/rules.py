@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from krimp_spark.kernels.arrays import Flags, Ints
+from krimp_spark.kernels.spellings import places_of
 from krimp_spark.tables.numbers import is_number
 
 Condition = dict[str, tuple[str, ...]]  # each of these columns must hold one of its values
@@ -33,11 +34,8 @@ def may_apply(batch: pa.RecordBatch, condition: Condition, if_unknown: bool) -> 
 
 
 def places_among(cells: pa.Array, values: list[str | None]) -> Ints:
-    """Return each cell's position among the values, or -1. Booleans match in any letter case."""
-    texts = cells.cast(pa.string())
-    if set(values) <= {"true", "false", None}:
-        texts = pc.utf8_lower(texts)
-    return pc.index_in(texts, pa.array(values, pa.string())).fill_null(-1).to_numpy()
+    """Return each cell's position among the values, or -1. Case and accents count only where they must."""
+    return places_of(cells.cast(pa.string()), pa.array(values, pa.string())).fill_null(-1).to_numpy()
 
 
 def _as_values(texts: tuple[str, ...], kind: pa.DataType) -> pa.Array:

@@ -10,6 +10,7 @@ import pyarrow as pa
 from krimp_spark.itemsets.vocabulary import value_counts
 from krimp_spark.kernels.arrays import Ints
 from krimp_spark.kernels.randomness import text_hashes
+from krimp_spark.kernels.spellings import merged_spellings
 from krimp_spark.partitions.progress import stage
 from krimp_spark.partitions.shards import sharded
 from krimp_spark.tables.table import Table
@@ -25,6 +26,10 @@ class ValueCounts(NamedTuple):
     counts: dict[str, int]  # of the most frequent values, from the top
     n_distinct: int
     n_observed: int
+
+    def with_spellings_merged(self) -> ValueCounts:
+        counts = merged_spellings(self.counts)
+        return ValueCounts(counts, self.n_distinct - len(self.counts) + len(counts), self.n_observed)
 
 
 class _Top(NamedTuple):

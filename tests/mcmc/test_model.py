@@ -9,7 +9,7 @@ import pytest
 from krimp_spark import rubins_rules
 from krimp_spark.errors import InputError
 from krimp_spark.mcmc import model as fitting
-from krimp_spark.mcmc.filling import Filling
+from krimp_spark.mcmc.pipeline import filling_of
 from krimp_spark.partitions.threads import in_memory
 from krimp_spark.settings.schema import Settings
 from krimp_spark.tables.numbers import Field, hole_names, read_numbers, with_numbers
@@ -24,7 +24,7 @@ def fitted(columns, /, order=None, partitions=1, seed=0, **mcmc):
     parts = np.array_split(np.arange(n_rows) if order is None else order, partitions)
     batches = in_memory([batch.take(part) for part in parts])
     model, roles = fitting.fit(batches, Profile.gather(batches, seed, fitting.SAMPLE_ROWS), settings)
-    return Filling(model, batch, seed), roles.remarks
+    return filling_of(model, batch, settings)[1], roles.remarks
 
 
 def holed(values, random, share=0.3):

@@ -1,0 +1,134 @@
+"""Fitting a mixture to a sample of a table's rows."""
+
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from krimp_spark.kernels.arrays import Floats, Ints
+from krimp_spark.mcmc.mixture.categories import Category, choose_categories, level_starts, levels_of
+from krimp_spark.mcmc.mixture.chain import TrainingRows, completed_rows, run_chain
+from krimp_spark.mcmc.mixture.completion import complete
+from krimp_spark.mcmc.mixture.matching import Matching, is_discrete
+from krimp_spark.mcmc.mixture.model import Mixture
+from krimp_spark.mcmc.mixture.parameters import Draw
+from krimp_spark.mcmc.mixture.selection import Completed, Structure, choose_structure, fits_one_normal
+from krimp_spark.mcmc.scales import Scale, to_model
+from krimp_spark.partitions.threads import N_THREADS
+from krimp_spark.tables.numbers import Field, read_numbers
+from krimp_spark.tables.times import DAY, WEEK, YEAR, is_moment, is_time
+
+LEAST_OBSERVED, MOST_FIELDS = 30, 100
+_AVERAGED_ROWS, _LEAST_AVERAGED, _MOST_AVERAGED = 60_000, 4, 20  # rows times draws; and draws
+_PERIODS = np.array([DAY / 2, DAY, WEEK / 3, WEEK / 2, WEEK, YEAR / 2, YEAR])  # three waves give any weekly pattern
+
+
+class Sample(NamedTuple):
+    """The rows that a mixture is fitted on, with the fields in their given order."""
+
+    fields: list[Field]
+    scales: list[Scale]
+    categories: list[Category]
+    numbers: Floats  # [row, field], as the table has them
+    levels: Ints
+    frequencies: dict[int, Floats]  # of the calendar's cycles in each date's field, on the model's scale
+    is_time: list[bool]
+
+    @classmethod
+    def of(cls, rows: pa.RecordBatch, scales: dict[Field, Scale], categorical: Iterable[str]) -> Sample:
+        """A column with both signs loses its power, which would only bend it around zero."""
+        fields = list(scales)
+        numbers, kinds = read_numbers(rows, fields), [rows[field.column].type for field in fields]
+        own, frequencies = list(scales.values()), {}
+        for place, observed in enumerate(values[~np.isnan(values)] for values in numbers.T):
+            if observed.min() < 0:
+                own[place] = own[place].with_power(1, observed)
+            if is_moment(kinds[place]):
+                is_seen = (2 * own[place].step < _PERIODS) & (np.ptp(observed) > _PERIODS)
+                frequencies[place] = 2 * np.pi * own[place].spread / _PERIODS[is_seen]
+        categories = choose_categories(rows, categorical, to_model(own, numbers))
+        return cls(
+            fields, own, categories, numbers, levels_of(rows, categories), frequencies, list(map(is_time, kinds))
+        )
+
+    def completed(self, numbers: Floats) -> Completed:
+        """Prepare a completion of these rows, in the table's own values, for choosing a structure."""
+        return Completed(to_model(self.scales, numbers), self.levels, self.frequencies)
+
+    def observed(self, place: int) -> Floats:
+        return self.numbers[~np.isnan(self.numbers[:, place]), place]
+
+
+def suits_mixture(numbers: Floats, scale: Scale) -> bool:
+    """Whether a column has enough values, and varies."""
+    return np.count_nonzero(~np.isnan(numbers)) >= LEAST_OBSERVED and scale.spread < np.inf
+
+
+def is_normal(sample: Sample, completion: Floats, is_whole_table: bool) -> bool:
+    """A small table gets the benefit of any doubt, because there a mixture costs little time."""
+    return fits_one_normal(sample.completed(completion), 0.05 if is_whole_table else 1e-4)
+
+
+def averaged_draws(n_rows: int) -> int:
+    return int(np.clip(_AVERAGED_ROWS // n_rows, _LEAST_AVERAGED, _MOST_AVERAGED))
+
+
+def fit_mixture(
+    sample: Sample, start: Callable[[int], Floats], n_draws: int, most_components: int, seed: int
+) -> Mixture:
+    """`start` gives, for a draw's number, the sample's numbers as one normal completes them.
+
+    That completion flattens curves. So a pilot chain completes the rows again, and the structure is chosen from those.
+    """
+    n_rows, width = sample.numbers.shape
+    n_components = min(most_components, 4 * (width + 1), max(n_rows // 12, 2), max(800 // width, 8))
+    pilot, *streams = np.random.default_rng([seed, n_components]).spawn(1 + n_draws)
+    discrete = [place for place in range(width) if is_discrete(sample.observed(place), sample.scales[place])]
+    data = TrainingRows(
+        to_model(sample.scales, sample.numbers), sample.levels, level_starts(sample.categories), _gaps(sample, discrete)
+    )
+
+    def chain(structure: Structure, number: int, random: np.random.Generator) -> Draw:
+        first = to_model(sample.scales, start(number))[:, structure.order]
+        return run_chain(data.in_order(structure.order), first, structure, n_components, random)
+
+    structure = choose_structure(sample.completed(start(0)), data.gaps, with_terms=most_components > 1)
+    if most_components > 1:
+        rows, _ = completed_rows(
+            chain(structure, 0, pilot), structure.terms, data.in_order(structure.order), n_rows, pilot
+        )
+        rows = np.where(np.isnan(data.values), rows[:, np.argsort(structure.order)], data.values)
+        structure = choose_structure(Completed(rows, sample.levels, sample.frequencies), data.gaps, with_terms=True)
+    with ThreadPoolExecutor(N_THREADS) as pool:
+        draws = list(pool.map(chain, [structure] * n_draws, range(n_draws), streams))
+
+    order = structure.order.tolist()
+    fields, scales = [sample.fields[at] for at in order], [sample.scales[at] for at in order]
+    mixture = Mixture(
+        fields, scales, sample.categories, structure.terms, draws, min(n_draws, averaged_draws(n_rows)), {}
+    )
+    for at in discrete:
+        drawn = _draws_for_observed(mixture, data.in_order(structure.order), order.index(at), pilot)
+        mixture.matchings[order.index(at)] = Matching.of(drawn, sample.observed(at))
+    return mixture
+
+
+def _gaps(sample: Sample, discrete: list[int]) -> Floats:
+    """Return the usual distance between a discrete column's values. Times get none: it would blur their cycles."""
+    gaps = np.zeros(len(sample.fields))
+    for place in (place for place in discrete if not sample.is_time[place]):
+        gaps[place] = np.median(np.diff(sample.scales[place].to_model(np.unique(sample.observed(place)))))
+    return gaps
+
+
+def _draws_for_observed(mixture: Mixture, data: TrainingRows, place: int, random: np.random.Generator) -> Floats:
+    """Hide one column, and draw it again for the rows that had it. The draws of the parameters take those in turn."""
+    drawn, rows = [], np.flatnonzero(~np.isnan(data.values[:, place]))
+    for draw, own in zip(mixture.draws, np.array_split(rows, len(mixture.draws)), strict=True):
+        values, keys = data.values[own], random.integers(2**64, size=len(own), dtype=np.uint64)
+        values[:, place] = np.nan
+        fills, _ = complete(draw, mixture.terms, values, data.levels[own], keys, 8)
+        drawn.append(fills[np.nonzero(np.isnan(values))[1] == place])
+    return np.concatenate(drawn)
