@@ -10,15 +10,14 @@ from krimp_spark.report.evaluation import evaluate_outcome
 from krimp_spark.report.outcome import Outcome
 from krimp_spark.storage.model_files import VISIBLE
 from krimp_spark.storage.writing import write_part
-from krimp_spark.tables.number_types import Strictness
 
 
 def evaluate(job: Job) -> Outcome:
-    wanted, truth = job.settings.evaluate, draw_sample(job.table(Strictness.LENIENT), job.settings)
+    wanted, truth = job.settings.evaluate, draw_sample(job.table(), job.settings)
     experiment = Experiment(truth, job.settings)
 
     def version(source: str) -> Grid:
-        return same_rows(job._replace(sources=[source]).table(Strictness.LENIENT), truth, job.settings, source)
+        return same_rows(job._replace(sources=[source]).table(), truth, job.settings, source)
 
     if wanted.holes and wanted.completed:
         trials = [experiment.given_trial(version(wanted.holes), version(wanted.completed))]

@@ -3,6 +3,8 @@
 from operator import attrgetter
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from krimp_spark.commands.recording import Job
 from krimp_spark.errors import check_row_count
@@ -12,7 +14,6 @@ from krimp_spark.partitions.progress import stage
 from krimp_spark.report.imputation import impute_outcome
 from krimp_spark.report.outcome import Outcome
 from krimp_spark.storage.writing import Output, Tally, write_tables
-from krimp_spark.tables.number_types import all_whole
 
 
 def impute(job: Job) -> Outcome:
@@ -31,4 +32,8 @@ def _text_columns(model: TableModel) -> list[str]:
     """Return the columns that a CSV must keep as text, though a day's file may hold only their numeric codes."""
     vocabulary, recoding = model.items.vocabulary, model.recoding
     categories = ((at, name) for at, (name, _) in recoding.table_columns(vocabulary) if name not in recoding.bins)
-    return [name for at, name in categories if not all_whole(recoding.values_of(vocabulary, at))]
+    return [name for at, name in categories if not _all_whole(recoding.values_of(vocabulary, at))]
+
+
+def _all_whole(texts: pa.Array) -> bool:
+    return not pc.match_substring_regex(texts, r"^(0|-?[1-9]\d{0,17})$").false_count

@@ -8,13 +8,12 @@ from krimp_spark.partitions.progress import stage
 from krimp_spark.report.numbers import mcmc_outcome
 from krimp_spark.report.outcome import Outcome
 from krimp_spark.storage.writing import write_tables
-from krimp_spark.tables.number_types import Strictness
 
 
 def mcmc(job: Job) -> Outcome:
     wanted = job.settings.mcmc
     model = load_model(job.locate(wanted.model)) if wanted.model else None
-    result = pipeline.mcmc(job.table(Strictness.LENIENT, model.layout.levels if model else ()), job.settings, model)
+    result = pipeline.mcmc(job.table(model.categorical if model else ()), job.settings, model)
     with stage("fill", "Filling and writing the rows"):
         written = write_tables(job.engine, result.pieces(), result.outputs(), job.folder)
     for name, n_copies in {"data": wanted.imputations, "mean": 1, "median": 1}.items():

@@ -9,7 +9,6 @@ from krimp_spark.evaluation.verdict import AIMS
 from krimp_spark.impute.model_files import load_model, save_model
 from krimp_spark.report.evaluation import promote_outcome
 from krimp_spark.report.outcome import Outcome
-from krimp_spark.tables.number_types import Strictness
 
 
 def promote(job: Job) -> Outcome:
@@ -18,7 +17,7 @@ def promote(job: Job) -> Outcome:
     if not paths["candidate"]:
         raise InputError("There is no model to judge. Give --candidate the output folder of impute.")
     models = {name: load_model(job.locate(path)) for name, path in paths.items() if path}
-    experiment = Experiment(draw_sample(job.table(Strictness.LENIENT), job.settings), job.settings)
+    experiment = Experiment(draw_sample(job.table(), job.settings), job.settings)
     scores = averaged_by_method(experiment.trials({name: stored_model(model) for name, model in models.items()}))
     for name, why in experiment.failures.items():
         raise InputError(f"The {name} model cannot fill {job.sources[0]}. {why}")

@@ -13,7 +13,6 @@ from krimp_spark.report.page import page
 from krimp_spark.settings.schema import Settings
 from krimp_spark.storage.locations import Location
 from krimp_spark.storage.results import REPORT, write_manifest
-from krimp_spark.tables.number_types import Strictness
 from krimp_spark.tables.reading import read_table
 from krimp_spark.tables.table import Table
 
@@ -32,9 +31,9 @@ class Job(NamedTuple):
     def locate(self, path: str) -> Location:
         return Location.of(path, self.engine.spark)
 
-    def table(self, strictness: Strictness = Strictness.LENIENT_IF_MANY, text_columns: Collection[str] = ()) -> Table:
+    def table(self, text_columns: Collection[str] = ()) -> Table:
         """Open the job's one source as a table."""
-        return read_table(self.engine, self.sources[0], self.settings.table, text_columns, strictness)
+        return read_table(self.engine, self.sources[0], self.settings.table, text_columns)
 
 
 def record(name: str, command: Callable[[Job], Outcome], job: Job, basis: str | None = None) -> Outcome:

@@ -5,7 +5,7 @@ categories, a mixture of normals fills its numbers again, given those.
 """
 
 from collections.abc import Callable, Mapping
-from functools import cache
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +15,7 @@ from krimp_spark.kernels.arrays import Flags, Floats, Words
 from krimp_spark.kernels.randomness import uniforms
 from krimp_spark.mcmc.mixture.fitting import MOST_FIELDS, Sample, averaged_draws, fit_mixture, suits_mixture
 from krimp_spark.mcmc.mixture.model import Mixture, MixtureFilling
+from krimp_spark.mcmc.mixture.starts import completions, quick_normal
 from krimp_spark.mcmc.scales import Scale
 from krimp_spark.settings.schema import Settings
 from krimp_spark.tables.bins import Bins
@@ -23,19 +24,20 @@ from krimp_spark.tables.numbers import Field, as_floats, is_number, read_numbers
 from krimp_spark.tables.profile import LARGEST, Profile
 
 _DRAWS = 8  # of the parameters, for a single imputation of a small table
+_SPACING = 10  # steps of the normal's chain between two starts
 _MOST_VALUES_OF_A_FLAG = 3
 _CANDIDATES = 16  # completions of a row, among which `balanced` chooses; a power of 2
 _CHOICE_STREAM = 1 << 24
 
 
 def fit_numbers(
-    profile: Profile, encoding: Encoding, completed: Callable[[int], pa.RecordBatch], settings: Settings
+    profile: Profile, encoding: Encoding, completed: Callable[[], pa.RecordBatch], settings: Settings
 ) -> Mixture | None:
     """Return None if there is no binned column with enough values, or if there are too many.
 
-    `completed` gives the profile's sample as the network completes it in some imputation.
+    `completed` gives the profile's sample as the network completes it.
     """
-    scales, categorical, completed = {}, [], cache(completed)
+    scales, categorical = {}, []
     for _, (name, _) in encoding.table_columns:
         cells, extent = profile.sample[name], profile.extents[name]
         if name in encoding.recoding.bins or (name not in settings.table.categorical and _is_count(cells)):
@@ -50,15 +52,12 @@ def fit_numbers(
         return None
 
     holes = np.isnan(read_numbers(profile.sample, binned))
-    sample = Sample.of(with_numbers(completed(0), binned, np.full(holes.shape, np.nan), holes), scales, categorical)
-    n_imputations, medians = settings.impute.imputations, np.nanmedian(sample.numbers, axis=0)
-
-    def start(number: int) -> Floats:
-        numbers = read_numbers(completed(number % n_imputations), sample.fields)
-        return np.where(np.isnan(numbers), medians, numbers)
-
+    sample = Sample.of(with_numbers(completed(), binned, np.full(holes.shape, np.nan), holes), scales, categorical)
+    n_imputations, seed = settings.impute.imputations, settings.seed
     n_draws = n_imputations if n_imputations > 1 else min(_DRAWS, averaged_draws(len(profile.keys)))
-    return fit_mixture(sample, start, n_draws, settings.mcmc.components, settings.seed)
+    design, normal = quick_normal(sample.values, sample.levels)
+    draws = list(islice(normal.chain(np.random.default_rng(seed)), _SPACING - 1, _SPACING * n_draws, _SPACING))
+    return fit_mixture(sample, completions(design, sample.values, draws, seed), n_draws, settings.mcmc.components, seed)
 
 
 def _is_count(cells: pa.Array) -> bool:

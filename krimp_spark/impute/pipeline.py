@@ -115,10 +115,8 @@ def _whole_model(table: Table, encoding: Encoding, plan: FillPlan, settings: Set
         )
         relations = Relations.of(profile.sample, modelled, {})
 
-    def completed(imputation: int) -> pa.RecordBatch:
-        return _translator(encoding, settings).completed(
-            profile.sample, plan.completers[imputation]._replace(choice="draw")
-        )
+    def completed() -> pa.RecordBatch:
+        return _translator(encoding, settings).completed(profile.sample, plan.completer._replace(choice="draw"))
 
     with stage("mixture", "Fitting a mixture to the numbers" if encoding.recoding.bins else ""), threadpool_limits(1):
         mixture = fit_numbers(profile, encoding, completed, settings) if encoding.recoding.bins else None

@@ -20,8 +20,8 @@ from krimp_spark.storage.locations import File, Location
 from krimp_spark.storage.parquet import RowGroup, read_footers, row_group_batches
 from krimp_spark.storage.sources import ROW_NUMBER, selected
 from krimp_spark.storage.text import SplitName, read_text, unpacked
-from krimp_spark.tables.csv import csv_column, csv_records, is_empty
-from krimp_spark.tables.csv_header import Header
+from krimp_spark.tables.text.header import Header
+from krimp_spark.tables.text.records import csv_column, csv_records, is_empty
 lazy from krimp_spark.storage.dataframes import frame_within
 
 _NEEDS = {"time": {v.TIME}, "address": {v.ADDRESS, v.FORWARDED, v.CLIENT, v.VISITOR}, "path": {v.PATH, v.REQUEST}}

@@ -11,21 +11,22 @@ from threadpoolctl import threadpool_limits
 from krimp_spark.errors import InputError
 from krimp_spark.kernels.arrays import Floats
 from krimp_spark.kernels.randomness import derive, row_keys
-from krimp_spark.mcmc.augmentation import Augmentation
 from krimp_spark.mcmc.chains import ChainRunner, Posterior, Probes, converged
 from krimp_spark.mcmc.donors import Donors
 from krimp_spark.mcmc.layout import Layout
 from krimp_spark.mcmc.mixture.fitting import MOST_FIELDS, Sample, fit_mixture, is_normal, suits_mixture
 from krimp_spark.mcmc.mixture.model import Mixture
+from krimp_spark.mcmc.mixture.starts import completions
 from krimp_spark.mcmc.normal import Parameters, Patterns, completed
 from krimp_spark.mcmc.roles import Roles, assign_roles
+from krimp_spark.mcmc.scales import to_model
 from krimp_spark.mcmc.statistics import SufficientStatistics
 from krimp_spark.partitions.interface import Partitions
 from krimp_spark.partitions.progress import stage
 from krimp_spark.partitions.shards import sharded
 from krimp_spark.partitions.threads import in_memory
 from krimp_spark.settings.schema import Settings
-from krimp_spark.tables.numbers import Field, read_numbers
+from krimp_spark.tables.numbers import read_numbers
 from krimp_spark.tables.page_names import PAGE_NAMING
 from krimp_spark.tables.profile import Profile
 from krimp_spark.tables.relations.relations import Relations
@@ -51,6 +52,11 @@ class NumberModel(NamedTuple):
     page_naming: int = PAGE_NAMING
 
     @property
+    def categorical(self) -> list[str]:
+        """The columns that it knows as categories."""
+        return [*self.layout.levels, *(each.column for each in (self.mixture.categories if self.mixture else ()))]
+
+    @property
     def columns(self) -> list[str]:
         """All columns that it reads."""
         keys = [each.key for each in self.relations.lookups]
@@ -70,39 +76,37 @@ def fit(batches: Partitions[pa.RecordBatch], profile: Profile, settings: Setting
     donors, mixture = _donors(layout, posterior.mean, profile.sample, settings.seed), None
     if sample:
         with stage("mixture", "Fitting a mixture, since one normal does not fit"):
-            start = _completions(layout, profile.sample, sample.fields, posterior.draws, settings.seed)
+            start = _starts(sample, layout, profile.sample, posterior.draws, settings.seed)
             mixture = fit_mixture(sample, start, n_kept, settings.mcmc.components, settings.seed)
     return NumberModel(layout, posterior, donors, roles.structure.rank, n_shards, mixture, relations), roles
 
 
 def _mixture_sample(profile: Profile, roles: Roles, settings: Settings) -> Sample | None:
-    """Return the rows and fields to fit a mixture on, or None if one normal will do."""
-    n_full, terms = roles.structure.n_full, roles.structure.terms
-    layout = roles.layout._replace(fields=roles.layout.fields[:n_full], scales=roles.layout.scales[:n_full])
-    columns = zip(layout.fields, layout.scales, read_numbers(profile.sample, layout.fields).T, strict=True)
-    scales = {field: scale for field, scale, numbers in columns if suits_mixture(numbers, scale)}
-    if not terms or settings.mcmc.components == 1 or not 0 < len(scales) <= min(MOST_FIELDS, len(profile.keys) // 4):
+    """Return the rows and fields to fit a mixture on, or None if one normal will do. Sparse maps get no mixture."""
+    fields, scales = (part[: roles.structure.n_full] for part in roles.layout[:2])
+    columns = zip(fields, scales, read_numbers(profile.sample, fields).T, strict=True)
+    suitable = {field: scale for field, scale, numbers in columns if suits_mixture(numbers, scale)}
+    if settings.mcmc.components == 1 or not 0 < len(suitable) <= min(MOST_FIELDS, len(profile.keys) // 4):
         return None
-    sample = Sample.of(profile.sample, scales, roles.categorical)
-    mode, _ = Augmentation(SufficientStatistics.of(np.hstack(layout.encode(profile.sample))), terms).mode
-    completion = _completions(layout, profile.sample, sample.fields, [mode], settings.seed)(0)
-    return None if is_normal(sample._replace(scales=list(scales.values())), completion, profile.is_whole) else sample
+    sample = Sample.of(profile.sample, suitable, roles.categorical)
+    return (
+        None if is_normal(sample._replace(scales=list(suitable.values())), profile.is_whole, settings.seed) else sample
+    )
 
 
-def _completions(
-    layout: Layout, rows: pa.RecordBatch, fields: list[Field], draws: list[Parameters], seed: int
+def _starts(
+    sample: Sample, layout: Layout, rows: pa.RecordBatch, draws: list[Parameters], seed: int
 ) -> Callable[[int], Floats]:
-    """Return a function from the number of a draw to the rows' `fields` as it completes them."""
-    (design, values), places = layout.encode(rows), list(map(layout.fields.index, fields))
-    patterns, numbers = Patterns.of(values), read_numbers(rows, fields)
+    """Each of the mixture's chains starts from its own draw of the normal, whose chains are known to have converged."""
+    completion, places = completions(*layout.encode(rows), draws, seed), map(layout.fields.index, sample.fields)
+    columns = [(place, layout.scales[place]) for place in places]
 
-    def completion(number: int) -> Floats:
-        noise = np.random.default_rng([seed, number]).standard_normal(values.shape)
-        scores = completed(draws[number], patterns, design, values, noise)
-        drawn = np.column_stack([layout.scales[at].to_data(scores[:, at]) for at in places])
-        return np.where(np.isnan(numbers), drawn, numbers)
+    def start(number: int) -> Floats:
+        scores = completion(number)
+        drawn = np.column_stack([scale.to_data(scores[:, place]) for place, scale in columns])
+        return to_model(sample.scales, np.where(np.isnan(sample.numbers), drawn, sample.numbers))
 
-    return completion
+    return start
 
 
 def _posterior(

@@ -37,6 +37,8 @@ class TableSettings(SettingsGroup):
     id_column: str | None = None
     categorical: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
+    decimal_mark: Literal[".", ","] | None = None
+    date_order: Literal["day-first", "month-first"] | None = None
     missing: Texts = ()
     missing_in: dict[str, Texts] = Field(default={})
     applies_when: dict[str, dict[str, Texts]] = Field(default={})

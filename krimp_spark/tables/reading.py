@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from krimp_spark.errors import InputError
 from krimp_spark.partitions.interface import Engine, Partitions
-from krimp_spark.partitions.progress import log, stage
+from krimp_spark.partitions.progress import stage
 from krimp_spark.settings.schema import TableSettings
 from krimp_spark.storage.catalog import catalog_table
 from krimp_spark.storage.locations import File, Location, distinct_files
@@ -14,28 +14,19 @@ from krimp_spark.storage.parquet import open_parquet
 from krimp_spark.storage.results import whole_result
 from krimp_spark.storage.sources import ROW_NUMBER, Source
 from krimp_spark.storage.text import ending_of
-from krimp_spark.tables.columns import require_columns, with_columns
-from krimp_spark.tables.csv_header import Header, holds_transactions
+from krimp_spark.tables.columns import require_columns
 from krimp_spark.tables.ids import ROW_ID, count_ids, id_column_of
-from krimp_spark.tables.number_types import Strictness, parse_numbers
 from krimp_spark.tables.table import Table
-from krimp_spark.tables.text_files import TRANSACTIONS, csv_format, open_text_table
+from krimp_spark.tables.text.csv import open_csv
+from krimp_spark.tables.text.files import TRANSACTIONS, open_text_table
+from krimp_spark.tables.text.header import holds_transactions
 lazy from krimp_spark.storage.dataframes import frame_source
 
 _TABLE_FOLDERS = {"sessionise": "sessions", "repair": "sessions", "impute": "data", "run": "impute/data"}
 
 
-def read_table(
-    engine: Engine,
-    name: str,
-    settings: TableSettings,
-    text_columns: Collection[str] = (),
-    strictness: Strictness = Strictness.LENIENT_IF_MANY,
-) -> Table:
-    """Open a path, a glob or a catalog table.
-
-    In a CSV, `strictness` says which columns become numbers. The `text_columns` and categorical ones never do.
-    """
+def read_table(engine: Engine, name: str, settings: TableSettings, text_columns: Collection[str] = ()) -> Table:
+    """Open a path, a glob or a catalog table. In a CSV, the `text_columns` stay text whatever they look like."""
     with stage("read", "Reading the table"):
         if (frame := catalog_table(engine, name)) is not None:
             return table_of(frame_source(engine, frame), name, settings)
@@ -45,9 +36,9 @@ def read_table(
             raise InputError(f"{name} holds no files. Give a table.")
         endings = {ending_of(file.location) for file in files}
         if endings == {"dat"} or (endings == {"txt"} and holds_transactions(files[0].location)):
-            source, _ = open_text_table(engine, files, root, TRANSACTIONS, {})
+            source = open_text_table(engine, files, root, TRANSACTIONS, {}).source
         elif endings <= {"csv", "tsv", "txt"}:
-            source = _open_csv(engine, files, root, settings, text_columns, strictness)
+            source = open_csv(engine, files, root, settings, text_columns)
         else:
             source = open_parquet(engine, _parquet_files(files), root)
         is_sessions = (whole_result(given) or {}).get("command") in ("sessionise", "repair")
@@ -73,35 +64,6 @@ def table_of(source: Source, name: str, settings: TableSettings, trusted_id: str
     if not n_rows:
         raise InputError(f"{name} has no rows. Give a table with at least one.")
     return Table(schema, id_column, n_rows, read, is_numbered).with_settings(settings)
-
-
-def _open_csv(
-    engine: Engine,
-    files: list[File],
-    root: Location,
-    settings: TableSettings,
-    text_columns: Collection[str],
-    strictness: Strictness,
-) -> Source:
-    header = Header.of(files[0].location)
-    if header.n_titles:
-        log.info(f"Skipping {header.n_titles} line(s) above the header, which starts with {header.names[0]!r}.")
-    id_column = id_column_of(header.names, settings)
-    markers = {name: () if name == id_column else settings.markers(name) for name in header.names}
-    texts, spellings = open_text_table(engine, files, root, csv_format(header, id_column in header.names), markers)
-    kinds = {}
-    for name, spelling in spellings.items():
-        own = Strictness.EXACT if name in (id_column, *settings.ignore) else strictness
-        kind = spelling.number_type(own, header.separator)
-        if kind and name not in (*settings.categorical, *text_columns):
-            kinds[name] = kind
-
-    def with_numbers(batch: pa.RecordBatch) -> pa.RecordBatch:
-        names = kinds.keys() & batch.schema.names
-        return with_columns(batch, {name: parse_numbers(batch[name], kinds[name], markers[name]) for name in names})
-
-    schema = pa.schema([(field.name, kinds.get(field.name, field.type)) for field in texts.schema])
-    return Source(schema, lambda names: texts.read(names).map(with_numbers), texts.n_rows)
 
 
 def _parquet_files(files: list[File]) -> list[Location]:

@@ -12,12 +12,11 @@ import pytest
 from krimp_spark.errors import InputError
 from krimp_spark.partitions.threads import Threads
 from krimp_spark.settings.schema import TableSettings
-from krimp_spark.tables.number_types import Strictness
 from krimp_spark.tables.reading import read_table
 
 
-def table_at(path, engine=None, strictness=Strictness.LENIENT_IF_MANY, **settings):
-    table = read_table(engine or Threads(), str(path), TableSettings(**settings), strictness=strictness)
+def table_at(path, engine=None, **settings):
+    table = read_table(engine or Threads(), str(path), TableSettings(**settings))
     rows = pa.Table.from_batches(table.batches(table.columns).collect()).select(table.columns)
     assert len(rows) == table.n_rows
     return rows.sort_by("row_id")
@@ -75,7 +74,7 @@ def test_a_txt_file_without_a_header_holds_transactions(tmp_path, text, column):
 
 def test_numbers_are_read_however_they_are_written(read):
     texts = ["+1.5", "2.", ".25", "-1E+3", "+inf", "-Infinity", "NA", "7"]
-    rows = read("k,x\n" + "".join(f"k,{text}\n" for text in texts), strictness=Strictness.LENIENT)
+    rows = read("k,x\n" + "".join(f"k,{text}\n" for text in texts))
     assert [x for *_, x in rows] == [1.5, 2, 0.25, -1000, np.inf, -np.inf, None, 7]
 
 

@@ -15,6 +15,7 @@ from krimp_spark.mcmc.mixture.matching import Matching, is_discrete
 from krimp_spark.mcmc.mixture.model import Mixture
 from krimp_spark.mcmc.mixture.parameters import Draw
 from krimp_spark.mcmc.mixture.selection import Completed, Structure, choose_structure, fits_one_normal
+from krimp_spark.mcmc.mixture.starts import completions, quick_normal
 from krimp_spark.mcmc.scales import Scale, to_model
 from krimp_spark.partitions.threads import N_THREADS
 from krimp_spark.tables.numbers import Field, read_numbers
@@ -53,9 +54,13 @@ class Sample(NamedTuple):
             fields, own, categories, numbers, levels_of(rows, categories), frequencies, list(map(is_time, kinds))
         )
 
-    def completed(self, numbers: Floats) -> Completed:
-        """Prepare a completion of these rows, in the table's own values, for choosing a structure."""
-        return Completed(to_model(self.scales, numbers), self.levels, self.frequencies)
+    @property
+    def values(self) -> Floats:
+        """The numbers on the model's scale."""
+        return to_model(self.scales, self.numbers)
+
+    def with_fills(self, completion: Floats) -> Completed:
+        return Completed(completion, self.levels, self.frequencies)
 
     def observed(self, place: int) -> Floats:
         return self.numbers[~np.isnan(self.numbers[:, place]), place]
@@ -66,9 +71,11 @@ def suits_mixture(numbers: Floats, scale: Scale) -> bool:
     return np.count_nonzero(~np.isnan(numbers)) >= LEAST_OBSERVED and scale.spread < np.inf
 
 
-def is_normal(sample: Sample, completion: Floats, is_whole_table: bool) -> bool:
-    """A small table gets the benefit of any doubt, because there a mixture costs little time."""
-    return fits_one_normal(sample.completed(completion), 0.05 if is_whole_table else 1e-4)
+def is_normal(sample: Sample, is_whole_table: bool, seed: int) -> bool:
+    """A small table gets a mixture at the slightest sign, because there it costs little time."""
+    design, normal = quick_normal(sample.values, sample.levels)
+    completion = completions(design, sample.values, [normal.mode[0]], seed)(0)
+    return fits_one_normal(sample.with_fills(completion), 0.05 if is_whole_table else 1e-4)
 
 
 def averaged_draws(n_rows: int) -> int:
@@ -78,7 +85,7 @@ def averaged_draws(n_rows: int) -> int:
 def fit_mixture(
     sample: Sample, start: Callable[[int], Floats], n_draws: int, most_components: int, seed: int
 ) -> Mixture:
-    """`start` gives, for a draw's number, the sample's numbers as one normal completes them.
+    """`start` gives, for a draw's number, the sample's values as one normal completes them.
 
     That completion flattens curves. So a pilot chain completes the rows again, and the structure is chosen from those.
     """
@@ -86,21 +93,19 @@ def fit_mixture(
     n_components = min(most_components, 4 * (width + 1), max(n_rows // 12, 2), max(800 // width, 8))
     pilot, *streams = np.random.default_rng([seed, n_components]).spawn(1 + n_draws)
     discrete = [place for place in range(width) if is_discrete(sample.observed(place), sample.scales[place])]
-    data = TrainingRows(
-        to_model(sample.scales, sample.numbers), sample.levels, level_starts(sample.categories), _gaps(sample, discrete)
-    )
+    data = TrainingRows(sample.values, sample.levels, level_starts(sample.categories), _gaps(sample, discrete))
 
     def chain(structure: Structure, number: int, random: np.random.Generator) -> Draw:
-        first = to_model(sample.scales, start(number))[:, structure.order]
+        first = start(number)[:, structure.order]
         return run_chain(data.in_order(structure.order), first, structure, n_components, random)
 
-    structure = choose_structure(sample.completed(start(0)), data.gaps, with_terms=most_components > 1)
+    structure = choose_structure(sample.with_fills(start(0)), data.gaps, with_terms=most_components > 1)
     if most_components > 1:
         rows, _ = completed_rows(
             chain(structure, 0, pilot), structure.terms, data.in_order(structure.order), n_rows, pilot
         )
         rows = np.where(np.isnan(data.values), rows[:, np.argsort(structure.order)], data.values)
-        structure = choose_structure(Completed(rows, sample.levels, sample.frequencies), data.gaps, with_terms=True)
+        structure = choose_structure(sample.with_fills(rows), data.gaps, with_terms=True)
     with ThreadPoolExecutor(N_THREADS) as pool:
         draws = list(pool.map(chain, [structure] * n_draws, range(n_draws), streams))
 

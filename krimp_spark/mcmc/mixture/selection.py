@@ -51,12 +51,7 @@ class Completed:
 
     def __init__(self, values: Floats, levels: Ints, frequencies: dict[int, Floats]) -> None:
         self.values, self.levels, self.frequencies = np.ascontiguousarray(values), levels, frequencies
-        counts = np.bincount(levels.ravel())
-        ranked = np.argsort(-counts, kind="stable")[: min(_MOST_LEVELS, len(values) // 5)]
-        self.common = ranked[counts[ranked] >= _LEAST_OF_A_LEVEL]
-        is_level = np.zeros((len(values), len(counts)), bool)
-        np.put_along_axis(is_level, levels, True, axis=1)
-        self.indicators = is_level[:, self.common].astype(float)
+        self.common, self.indicators = common_levels(levels)
         design = np.column_stack([np.ones(len(values)), self.indicators])
         squares, axes = np.linalg.eigh(design.T @ design)
         self._basis = design @ (axes[:, squares > 1e-6] / np.sqrt(squares[squares > 1e-6]))
@@ -67,6 +62,15 @@ class Completed:
 
     def without_categories(self, columns: Floats) -> Floats:
         return columns - self._basis @ (self._basis.T @ columns)
+
+
+def common_levels(levels: Ints) -> tuple[Ints, Floats]:
+    """Return the numbers of the most frequent levels, and their indicators as [row, level]."""
+    counts = np.bincount(levels.ravel())
+    ranked = np.argsort(-counts, kind="stable")[: min(_MOST_LEVELS, len(levels) // 5)]
+    common, is_level = ranked[counts[ranked] >= _LEAST_OF_A_LEVEL], np.zeros((len(levels), len(counts)), bool)
+    np.put_along_axis(is_level, levels, True, axis=1)
+    return common, is_level[:, common].astype(float)
 
 
 def fits_one_normal(rows: Completed, significance: float) -> bool:

@@ -15,12 +15,16 @@ import pyarrow.compute as pc
 from krimp_spark.errors import InputError
 from krimp_spark.kernels.arrays import starts_of
 from krimp_spark.partitions.interface import Engine, Partitions
+from krimp_spark.storage.filesystems import LOCAL
 from krimp_spark.storage.locations import File, Location
 from krimp_spark.storage.sources import BATCH_ROWS, Source, folder_columns, selected, with_folder_fields
 from krimp_spark.storage.text import Parse, SplitName, read_text
-from krimp_spark.tables.csv import as_text, csv_column, csv_records, is_empty
-from krimp_spark.tables.csv_header import Header
-from krimp_spark.tables.number_types import Spelling
+from krimp_spark.tables.rules import without_markers
+from krimp_spark.tables.text.header import Header
+from krimp_spark.tables.text.records import as_text, csv_column, csv_records, is_empty
+from krimp_spark.tables.text.shapes import Shapes
+
+_HEAD_ROWS = 30
 
 
 class TextFormat(NamedTuple):
@@ -57,17 +61,40 @@ class _Rows(NamedTuple):
     records: pa.Array
 
 
+class LastRow(NamedTuple):
+    """A file's last row that is not empty."""
+
+    file: str
+    split: SplitName
+    place: int  # within the split
+    cells: dict[str, str | None]
+    head: dict[str, pa.Array]  # the first few cells of each column of the file
+    rows: range  # the numbers of all the file's rows
+
+
+class TextTable(NamedTuple):
+    source: Source  # all of whose columns are text
+    shapes: dict[str, Shapes]
+    last_rows: list[LastRow]
+
+
 class _Scan(NamedTuple):
     """What the first pass finds. The rows are counted by split: all of them, and those up to the last with a value."""
 
     n_rows: dict[SplitName, int]
     n_unpadded: dict[SplitName, int]
-    spellings: dict[str, Spelling]
+    shapes: dict[str, Shapes]
+    heads: dict[str, _Rows]  # by file, its first few rows
+    tails: dict[str, _Rows]  # by file, its last row with a value
 
     def merge(self, other: _Scan) -> _Scan:
         for own, theirs in zip(self[:2], other[:2], strict=True):
             own |= {split: max(count, own.get(split, 0)) for split, count in theirs.items()}
-        return self._replace(spellings={name: own.merge(other.spellings[name]) for name, own in self.spellings.items()})
+        for kept, found, choose in ((self.heads, other.heads, min), (self.tails, other.tails, max)):
+            kept |= {
+                file: choose(rows, kept.get(file, rows), key=lambda each: each[:2]) for file, rows in found.items()
+            }
+        return self._replace(shapes={name: own.merge(other.shapes[name]) for name, own in self.shapes.items()})
 
     def row_ranges(self) -> dict[SplitName, range]:
         """Return the numbers of each split's rows. Editors leave empty rows at the end of a file, which get none."""
@@ -81,26 +108,42 @@ class _Scan(NamedTuple):
 
 
 def open_text_table(
-    engine: Engine, files: Sequence[File], root: Location, format: TextFormat, markers: Mapping[str, tuple[str, ...]]
-) -> tuple[Source, dict[str, Spelling]]:
-    """Open files as one table of text. Also return how each column in `markers` spells its other values."""
+    engine: Engine,
+    files: Sequence[File],
+    root: Location,
+    format: TextFormat,
+    markers: Mapping[str, tuple[str, ...]],
+    skipped: Sequence[LastRow] = (),
+) -> TextTable:
+    """Open files as one table of text, less the `skipped` rows and all after them.
+
+    The shapes are those of each column in `markers`, apart from the values that it lists.
+    """
+    ends = {row.split: row.place for row in sorted(skipped, key=lambda row: -row.place)}
 
     def numbered(split: SplitName, chunks: Iterator[memoryview]) -> Iterator[_Rows]:
         first = 0
         for records in format.records(split, chunks):
+            records = records[: max(ends[split] - first, 0)] if split in ends else records
             for at in range(0, len(records), BATCH_ROWS):
                 yield _Rows(split, first + at, records[at : at + BATCH_ROWS])
             first += len(records)
 
     def scanned(rows: _Rows) -> _Scan:
         places = np.flatnonzero(~is_empty(rows.records))
-        with_value = {rows.split: rows.first + int(places[-1]) + 1} if len(places) else {}
-        spellings = {name: Spelling.of(format.column(rows.records, name), own) for name, own in markers.items()}
-        return _Scan({rows.split: rows.first + len(rows.records)}, with_value, spellings)
+        shapes = {
+            name: Shapes.of(without_markers(format.column(rows.records, name), own)) for name, own in markers.items()
+        }
+        scan, file = _Scan({rows.split: rows.first + len(rows.records)}, {}, shapes, {}, {}), rows.split[0]
+        if len(places):
+            scan.n_unpadded[rows.split] = rows.first + int(places[-1]) + 1
+            scan.heads[file] = rows._replace(records=rows.records.take(places[:-1][:_HEAD_ROWS]))
+            scan.tails[file] = _Rows(rows.split, rows.first + int(places[-1]), rows.records.take(places[-1:]))
+        return scan
 
     def first_pass(whole_files: bool) -> tuple[Partitions[_Rows], _Scan]:
         blocks = read_text(engine, files, numbered, whole_files=whole_files)
-        return blocks, blocks.map(scanned).reduce(_Scan.merge, _Scan({}, {}, {}))
+        return blocks, blocks.map(scanned).reduce(_Scan.merge, _Scan({}, {}, {}, {}, {}))
 
     try:
         blocks, scan = first_pass(whole_files=files[0].location.needs_hadoop)
@@ -117,4 +160,10 @@ def open_text_table(
             yield selected(batch, names, schema, numbers.start, constants[rows.split[0]])
 
     source = Source(schema, lambda names: blocks.flat_map(partial(batches, names)), sum(map(len, ranges.values())))
-    return source, scan.spellings
+    last_rows = []
+    for file, tail in scan.tails.items() if markers else ():
+        cells = {name: format.column(tail.records, name)[0].as_py() for name in markers}
+        head = {name: format.column(scan.heads[file].records, name) for name in markers}
+        rows = range(ranges[scan.heads[file].split].start, ranges[tail.split].stop)
+        last_rows.append(LastRow(file.removeprefix(LOCAL), tail.split, tail.first, cells, head, rows))
+    return TextTable(source, scan.shapes, last_rows)

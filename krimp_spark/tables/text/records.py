@@ -14,7 +14,7 @@ from krimp_spark.kernels.arrays import Bytes, Flags, Ints
 from krimp_spark.kernels.decorators import kernel, step
 from krimp_spark.storage.filesystems import LOCAL
 from krimp_spark.storage.text import SplitName
-from krimp_spark.tables.csv_header import Header
+from krimp_spark.tables.text.header import Header
 
 _QUOTE, _SPACE, _FEED, _RETURN = b'" \n\r'
 _LONGEST_RECORD = 64 << 20  # bytes
@@ -33,6 +33,8 @@ def csv_records(header: Header, split: SplitName, chunks: Iterator[memoryview]) 
         if n_read < n_above <= n_read + len(records):
             _check_header(records[n_above - 1 - n_read].as_py(), header, file)
         n_read, rows = n_read + len(records), records[max(n_above - n_read, 0) :]
+        if header.units and 0 < n_above == n_read - len(rows) and len(rows) and _texts(rows[0].as_py()) == header.units:
+            rows = rows[1:]
         is_wrong = np.array(rows.value_lengths()) != width
         if header.has_trailing_separator:
             is_wrong |= _cell_sizes(rows)[rows.offsets.to_numpy()[1:] - 1] > 0
@@ -72,8 +74,12 @@ def _cell_sizes(records: pa.Array) -> Ints:
     return np.diff(_cell_starts(records))
 
 
+def _texts(cells: list[bytes]) -> list[str]:
+    return [cell.decode(errors="replace").strip() for cell in cells]
+
+
 def _check_header(cells: list[bytes], header: Header, file: str) -> None:
-    names = [cell.decode(errors="replace").strip() for cell in cells]
+    names = _texts(cells)
     if [names[0] or header.names[0], *names[1:]] != header.names + [""] * header.has_trailing_separator:
         raise InputError(f"{file} has other columns than the first file. Give files with the same header.")
 

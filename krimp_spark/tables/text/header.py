@@ -11,6 +11,8 @@ from typing import NamedTuple
 from krimp_spark.errors import InputError
 from krimp_spark.storage.locations import Location
 from krimp_spark.storage.text import unpacked
+from krimp_spark.tables.text.dates import DateShape
+from krimp_spark.tables.text.numbers import NO_VALUE, NumberShape, is_unit
 
 _UNDECODABLE = "\ufffd"
 _HEAD_LINES = 40
@@ -24,6 +26,7 @@ class Header(NamedTuple):
     names: list[str]
     n_titles: int  # records before the header: a title, or Excel's `sep=;`
     has_trailing_separator: bool  # whether each line ends in a separator
+    units: list[str]  # the cells of a row of units right below the header, if there is one
 
     @classmethod
     def of(cls, file: Location) -> Header:
@@ -46,7 +49,7 @@ class Header(NamedTuple):
             *names[1 : len(names) - has_trailing_separator],
         ]  # pandas and R leave an index unnamed
         _check_header(names, file)
-        return cls(separator, names, n_titles, has_trailing_separator)
+        return cls(separator, names, n_titles, has_trailing_separator, _units(records[n_titles + 1 :]))
 
 
 def holds_transactions(file: Location) -> bool:
@@ -98,6 +101,23 @@ def _count_titles(lines: list[str], records: list[list[str]], separator: str) ->
             is_header = all(cells[1:width]) and not any(re.fullmatch(r"-?[\d.,]+", cell) for cell in cells[:2])
             return place if is_header else 0
     return 0
+
+
+def _units(rows: list[list[str]]) -> list[str]:
+    """Return the first row if it names units: it has no number or date, and has words above columns of numbers.
+
+    One such word must look like a unit, or it might be a stray one.
+    """
+    if len(rows) < 3 or any(NumberShape.of(cell) or DateShape.of(cell) for cell in rows[0]):
+        return []
+    words = []
+    for word, *below in zip(*(row for row in rows if len(row) == len(rows[0])), strict=True):
+        values = [cell for cell in below if cell and not NO_VALUE.fullmatch(cell)]
+        if word and not NO_VALUE.fullmatch(word) and values and all(map(NumberShape.of, values)):
+            words.append(word)
+        elif word in values:  # a category, so this is a row of data
+            return []
+    return rows[0] if len(set(words) - {"-"}) > 1 or any(map(is_unit, words)) else []
 
 
 def _check_header(names: list[str], file: Location) -> None:
