@@ -6,6 +6,7 @@ from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -62,6 +63,29 @@ def write_numbers(folder: Path, n_rows: int) -> Path:
         cells = {f"x{at}": pa.array(own, mask=random.random(len(own)) < 0.2) for at, own in enumerate(values.T)}
         pq.write_table(pa.table({"row_id": first + np.arange(len(values)), **cells}), folder / f"{first}.parquet")
     return folder
+
+
+def curved_numbers(n_rows: int) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """7 columns with squares, products and a step among them: the truth, and a copy that lacks a fifth of the cells."""
+    random = np.random.default_rng(0)
+    a, b, c, *noise = random.standard_normal((7, n_rows))
+    results = np.array([a + b**2 / 2, a * c, np.sin(2 * b) + (c > 0), np.exp(a / 2) + b / 2]) + np.multiply(noise, 0.4)
+    truth = pd.DataFrame(np.vstack([a, b, c, results]).T, columns=[f"x{at}" for at in range(7)])
+    return truth, truth.mask(random.random(truth.shape) < 0.2)
+
+
+def wide_table(n_rows: int = 20_000, width: int = 500) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Numbers, skewed amounts and categories that rest on 10 hidden factors, and a copy that lacks a tenth."""
+    random = np.random.default_rng(0)
+    loadings = random.standard_normal((10, width)) * (random.random((10, width)) < 0.3)
+    scores = random.standard_normal((n_rows, 10)) @ loadings + random.standard_normal((n_rows, width))
+    kinds = [lambda own: own, lambda own: np.exp(own / 3).round(2)]
+    kinds += [
+        lambda own: np.array(list("abcde"))[np.digitize(own, [-2, -0.5, 0.5, 2])],
+        lambda own: np.where(own > 1, "yes", "no"),
+    ]
+    truth = pd.DataFrame({f"c{at}": kinds[at % 4](own) for at, own in enumerate(scores.T)})
+    return truth, truth.mask(random.random(truth.shape) < 0.1)
 
 
 def write_log(

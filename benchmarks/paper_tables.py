@@ -85,7 +85,7 @@ def measure(data: Path, name: str, protocol: str, mechanism: str) -> dict[tuple,
     support = closed_sets_within(legend.transactions(truth.codes).distinct(), MOST_CANDIDATES, support)[1]
     evaluate = {"protocol": protocol, "mechanism": mechanism, "anchor": anchor, "min_support": support}
     krimp = {"min_support": support, "candidate_limit": 10_000_000}  # KM's random start has millions on mushroom
-    experiment = Experiment(sample, Settings(krimp=krimp, evaluate=evaluate))
+    experiment = Experiment(sample, Settings(krimp=krimp, impute={"as_published": True}, evaluate=evaluate))
     tables = {number: table for number, table in TABLES.items() if table.protocol == protocol and name in table.figures}
     methods = {method for table in tables.values() for own, method in table.cases if own == mechanism}
 

@@ -17,6 +17,7 @@ if __name__ == "__main__":
         for refine in (False, True):
             settings = {
                 "krimp": {"refine": refine, "candidate_budget": 20_000},
+                "impute": {"as_published": not refine},
                 "evaluate": {"repeats": 1, "rows": 2000},
             }
             scores.append(krimp_spark.evaluate(table, METHODS, settings=settings).assign(refine=refine))

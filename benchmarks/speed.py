@@ -169,6 +169,29 @@ class Bench:
                 peer = "norm, user time,", peers.norm_seconds(self.rscript, table, self.scratch)[1]
             self.command(f"`mcmc`, {n_rows:,} rows of 7 columns", "mcmc", table, peer=peer)
 
+    def curved(self) -> None:
+        """miceforest fills the table once, and `mcmc` five times over besides its mean and median."""
+        (truth, holes), file = generated.curved_numbers(10**6), self.scratch / "curved.parquet"
+        holes.to_parquet(file)
+        started, theirs = time.perf_counter(), peers.mice(holes, 0)
+        self.command(
+            "`mcmc`, 1M curved rows of 7 columns", "mcmc", file, peer=("miceforest", time.perf_counter() - started)
+        )
+        drawn = pd.read_parquet(self.output / "data", filters=[("imputation", "=", 1)])
+        for name, filled in {
+            "miceforest's draw": theirs,
+            "a draw": drawn,
+            "`mean/`": pd.read_parquet(self.output / "mean"),
+        }.items():
+            row(f"Error of {name}", *[""] * 5, scores_of(truth, holes, filled))
+
+    def wide(self) -> None:
+        (truth, holes), file = generated.wide_table(), self.scratch / "wide.csv"
+        holes.to_csv(file, index=False)
+        for command, table in {"impute": "data", "mcmc": "mean"}.items():
+            self.command(f"`{command}`, a CSV of 500 mixed columns by 20,000 rows", command, file)
+            row(f"Error of `{table}/`", *[""] * 5, scores_of(truth, holes, pd.read_parquet(self.output / table)))
+
     def others(self) -> None:
         for name in ("tables/letrecog.csv", "clicks/kosarak_70k.dat.gz"):
             for command in ("mine", "compress"):
@@ -213,6 +236,15 @@ class Bench:
         self.command("`run`, 50M lines", "run", generated.write_log(self.scratch / "50M", 50_000_000))
 
 
+def scores_of(truth: pd.DataFrame, holes: pd.DataFrame, filled: pd.DataFrame) -> str:
+    """The numbers' mean RMSE over their standard deviation, and the share of right categories if they were filled."""
+    filled = filled.set_index("row_id").sort_index() if "row_id" in filled else filled
+    numbers, texts = truth.select_dtypes("number"), truth.select_dtypes(exclude="number").columns
+    error = (((filled[numbers.columns] - numbers).where(holes.isna()) ** 2).mean() ** 0.5 / numbers.std()).mean()
+    right = (filled[texts] == truth[texts]).to_numpy()[holes[texts].isna().to_numpy(bool)]
+    return f"{error:.3f}" + (f"; {right.mean():.1%} of the categories right" if right.any() else "")
+
+
 def support_errors(truth: pd.DataFrame, filled: pd.DataFrame) -> list[float]:
     """In percent of the rows: the mean over all items and pairs, and over a sample's closed sets at 1%."""
     true_items, items = (pd.get_dummies(each).to_numpy().T for each in (truth, filled))
@@ -233,7 +265,7 @@ def run_part(part: str, data: Path, rscript: str | None) -> None:
         getattr(Bench(data, Path(scratch), rscript), part)()
 
 
-PARTS = "start_up", "sessionise", "repair", "impute", "mcmc", "others", "executors", "growth"
+PARTS = "start_up", "sessionise", "repair", "impute", "mcmc", "curved", "wide", "others", "executors", "growth"
 
 if __name__ == "__main__":
     parser = arguments(__doc__)

@@ -4,11 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from typing import Any, NamedTuple
 
+import narwhals as nw
 import numpy as np
 import pandas as pd
 from pyspark.sql import DataFrame, SparkSession
 
-from krimp_spark.api.common import Frame, as_source, opened, settings_of
+from krimp_spark.api.common import Frame, as_source, is_frame, opened, settings_of
 from krimp_spark.errors import InputError
 from krimp_spark.evaluation.pipeline import Experiment, scores_table
 from krimp_spark.evaluation.sampling import draw_sample
@@ -62,7 +63,7 @@ def _sources(logs: Sequence[Any]) -> list[Any]:
 
 def closed_itemsets(table: DataFrame, min_support: int | str | None = None, settings: Given = None) -> DataFrame:
     """The columns `items` and `freq`. `min_support` is a number of rows, or a share such as "0.5%"."""
-    if isinstance(table, pd.DataFrame):
+    if is_frame(table):
         raise InputError("closed_itemsets takes a Spark DataFrame. Make one with spark.createDataFrame.")
     with opened(table, settings_of(settings, {"krimp__min_support": min_support})) as (_, rows, own):
         encoding = learn_encoding(rows, own.table, own.krimp.max_values).not_empty()
@@ -85,16 +86,16 @@ def pool(
     data: Frame, estimate: Callable[[Any], tuple[float, float]], complete_df: float = np.inf, confidence: float = 0.95
 ) -> Pooled:
     """Pool any estimate. `estimate` takes one imputation's rows, and gives a value and its squared standard error."""
-    if IMPUTATION not in data.columns:
+    rows = nw.from_native(data) if is_frame(data) else data
+    if IMPUTATION not in rows.columns:
         raise InputError(f"Pooling needs a multiple imputation, with its column '{IMPUTATION}'. Ask for 5 imputations.")
-    if is_sessions(list(data.columns)):
-        names = [name for name in ("pages", "pages_unknown", "entry_page", "origin") if name in data.columns]
-        refuse_repaired_log(as_source(data[names]))
-    if isinstance(data, pd.DataFrame):
-        numbers = data[IMPUTATION].unique().tolist()
-    else:
-        numbers = [row[0] for row in data.select(IMPUTATION).distinct().collect()]
-    results = [estimate(data[data[IMPUTATION] == number]) for number in sorted(numbers)]
+    native = nw.to_native if is_frame(data) else lambda frame: frame
+    if is_sessions(rows.columns):
+        names = [name for name in ("pages", "pages_unknown", "entry_page", "origin") if name in rows.columns]
+        refuse_repaired_log(as_source(native(rows.select(names))))
+    distinct = rows.select(IMPUTATION)
+    numbers = distinct.unique().rows() if is_frame(data) else distinct.distinct().collect()
+    results = [estimate(native(rows.filter(rows[IMPUTATION] == number))) for (number,) in sorted(numbers)]
     if np.shape(results)[1:] != (2,):
         raise InputError(
             "The function given to pool must return two figures: an estimate and its squared standard error."

@@ -1,22 +1,19 @@
-"""The imputers as `pyspark.ml` estimators. They take pandas DataFrames too, and then need no JVM."""
+"""The imputers as `pyspark.ml` estimators. They take pandas, Polars and Arrow too, and then need no JVM."""
 
 from typing import Any, ClassVar
 
 from pyspark.ml import Estimator, Model
 
-from krimp_spark.api.common import Frame, Opened, opened
+from krimp_spark.api.common import Frame, opened
+from krimp_spark.api.filling import filled_by_impute, filled_by_mcmc
 from krimp_spark.api.stages import Stage, parameter
 from krimp_spark.errors import InputError
 from krimp_spark.impute import model_files as krimp_models
-from krimp_spark.impute.pipeline import Imputation, impute
+from krimp_spark.impute.pipeline import impute
 from krimp_spark.mcmc import model_files as mcmc_models
 from krimp_spark.mcmc.model import NumberModel
 from krimp_spark.mcmc.pipeline import mcmc
-from krimp_spark.partitions.progress import log
-from krimp_spark.report.imputation import unfilled_notes
-from krimp_spark.report.wording import column_lines
 from krimp_spark.storage.locations import Location
-from krimp_spark.tables.roles import IMPUTED
 
 
 class _KrimpStage(Stage):
@@ -33,12 +30,7 @@ class _KrimpStage(Stage):
 
     def _fill(self, dataset: Frame, model: krimp_models.TableModel | None) -> Any:
         with opened(dataset, self._settings()) as given:
-            result = impute(given.table, given.settings, model)
-            for note in (*unfilled_notes(result), *_left_null_notes(given, result)):
-                log.warning(note)
-        changed = [name for _, (name, _) in result.encoding.table_columns]
-        rows = result.filled().map(lambda batch: batch.rows)
-        return given.result(rows, result.schema, changed, given.settings.impute.imputations)
+            return filled_by_impute(given, model)
 
 
 class KrimpImputer(_KrimpStage, Estimator["KrimpImputerModel"]):
@@ -51,7 +43,7 @@ class KrimpImputer(_KrimpStage, Estimator["KrimpImputerModel"]):
     def _fit(self, dataset: Frame) -> KrimpImputerModel:
         model = KrimpImputerModel(**self._given())
         with opened(dataset, self._settings()) as given:
-            model.fitted = impute(given.table, given.settings).model
+            model.fitted = impute(given.table, given.settings).model_to_store()
         return model
 
 
@@ -87,12 +79,7 @@ class _McmcStage(Stage):
         if name not in ("data", "mean", "median"):
             raise InputError(f"The parameter output cannot be {name!r}. Give data, mean or median.")
         with opened(dataset, self._settings()) as given:
-            result = mcmc(given.table, given.settings, model)
-        for note in column_lines({why.text: names for why, names in result.remarks.items() if why.leaves_nulls}):
-            log.warning(note)
-        output, changed = result.outputs()[name], [*(field.column for field in result.model.layout.fields), IMPUTED]
-        n_copies = given.settings.mcmc.imputations if name == "data" else 1
-        return given.result(result.pieces().flat_map(output.rows), output.schema, changed, n_copies)
+            return filled_by_mcmc(given, model, name)
 
 
 class McmcImputer(_McmcStage, Estimator["McmcImputerModel"]):
@@ -119,16 +106,3 @@ class McmcImputerModel(_McmcStage, Model):
 
     def _load_fitted(self, folder: Location) -> None:
         self.fitted = mcmc_models.load_model(folder)
-
-
-def _left_null_notes(given: Opened, result: Imputation) -> list[str]:
-    """Name the columns that have nulls but are not modelled because of their values, such as ids and free text."""
-    left_out = result.encoding.left_out
-    names = [name for name in left_out if name in result.encoding.value_counts]
-    if not names:
-        return []
-    batches = given.table.batches(names)
-    with_nulls = batches.map(lambda batch: {n for n in names if batch[n].is_null(nan_is_null=True).true_count}).reduce(
-        set.union
-    )
-    return [f"Left null ({left_out[name].value}): {name}." for name in names if name in with_nulls]

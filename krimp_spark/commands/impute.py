@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from krimp_spark.commands.quality import check_drift
 from krimp_spark.commands.recording import Job
 from krimp_spark.errors import check_row_count
 from krimp_spark.impute import pipeline
@@ -20,11 +21,12 @@ def impute(job: Job) -> Outcome:
     wanted = job.settings.impute
     model = load_model(job.locate(wanted.model)) if wanted.model else None
     result = pipeline.impute(job.table(text_columns=_text_columns(model) if model else ()), job.settings, model)
+    check_drift(result.drift, job.settings.quality)
     with stage("fill", "Filling and writing the rows"):
         data, tally = Output(result.schema, lambda batch: [batch.rows]), Tally(attrgetter("filled_counts"), np.add, 0)
         written = write_tables(job.engine, result.filled(), {"data": data}, job.folder, tally)
     check_row_count(written.n_rows["data"], result.table.n_rows * wanted.imputations, "rows were written")
-    save_model(result.model, job.folder / "model")
+    save_model(result.model if model else result.model_to_store(), job.folder / "model")
     return impute_outcome(result, written.total / wanted.imputations, is_fitted_here=model is None)
 
 

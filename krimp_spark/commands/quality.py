@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from krimp_spark.errors import InputError
+from krimp_spark.impute.drift import Drift
 from krimp_spark.settings.schema import QualitySettings
 
 _SCORES = {"min_accuracy": "accuracy", "max_support_error": "support_error", "max_relative_mse": "relative_mse"}
@@ -17,6 +18,15 @@ def check_quality(command: str, counts: Mapping[str, Any], metrics: Mapping[str,
     ]
     if misses:
         raise InputError(f"{'; '.join(misses)}. Nothing was published. Check the input, or change the threshold.")
+
+
+def check_drift(drift: Drift | None, wanted: QualitySettings) -> None:
+    if drift and wanted.max_drift_percent is not None and drift.percent > wanted.max_drift_percent:
+        raise InputError(
+            f"quality.max_drift_percent is {wanted.max_drift_percent:g}, and the rows take {drift.percent:.2g}% "
+            f"more bits than the model's own, because these columns have changed: {', '.join(drift.columns[:10])}. "
+            "Nothing was filled. Check the input, or fit a new model."
+        )
 
 
 def _figures(command: str, counts: Mapping[str, Any], metrics: Mapping[str, Any]) -> Iterator[tuple[str, float]]:

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from krimp_spark.codetable.pipeline import Compression
 from krimp_spark.codetable.table import CodeTable
+from krimp_spark.impute.drift import Baseline
 from krimp_spark.impute.model import ItemModel
 from krimp_spark.impute.network.network import Network
 from krimp_spark.itemsets.sets import Itemsets
@@ -34,6 +35,7 @@ class TableModel(NamedTuple):
     recoding: Recoding
     mixture: Mixture | None = None  # which fills the numbers
     relations: Relations = Relations.none()
+    baseline: Baseline | None = None  # against which new rows are checked for drift
     page_naming: int = PAGE_NAMING
 
 
@@ -54,6 +56,7 @@ def save_model(whole: TableModel, folder: Location) -> None:
         "calendar": recoding.calendar,
         "mixture": save_mixture(whole.mixture, folder),
         "relations": whole.relations.as_json(),
+        "baseline": whole.baseline and whole.baseline.as_json(),
         "page_naming": whole.page_naming,
         "min_support": model.compression.min_support,
         "n_candidates": model.compression.n_candidates,
@@ -90,12 +93,13 @@ def load_model(place: Location) -> TableModel:
         }
         pools = {name: Pool(**own) for name, own in about["pools"].items()}
         recoding = Recoding(bins, pools, [Trend(**own) for own in about["trends"]], about.get("calendar", {}))
+        baseline = Baseline.from_json(about["baseline"]) if about.get("baseline") else None
         # The kernels trust item numbers.
-        numbers = np.append(elements.items, model.known.items)
+        numbers = np.concatenate([elements.items, model.known.items, baseline.table.patterns.items if baseline else []])
         if table.n_items != vocabulary.size or not np.all((numbers >= 0) & (numbers < vocabulary.size)):
             raise ValueError("its files do not belong together")
         mixture, relations = load_mixture(about.get("mixture"), folder), Relations.from_json(about.get("relations"))
-    return TableModel(model, recoding, mixture, relations, about.get("page_naming", 1))
+    return TableModel(model, recoding, mixture, relations, baseline, about.get("page_naming", 1))
 
 
 def _network(stored: dict[str, list[float]], vocabulary: Vocabulary) -> Network:

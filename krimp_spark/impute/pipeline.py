@@ -14,6 +14,7 @@ from threadpoolctl import threadpool_limits
 from krimp_spark.codetable.pipeline import compress
 from krimp_spark.errors import check_row_count
 from krimp_spark.impute.batches import Translator
+from krimp_spark.impute.drift import Drift, Sampled, baseline_of, drift_from
 from krimp_spark.impute.groups import Filler
 from krimp_spark.impute.holes import HoleProfile
 from krimp_spark.impute.model import FillPlan, ItemModel, fit, model_of, reuse
@@ -34,7 +35,7 @@ from krimp_spark.tables.mixed import mixed_encoding
 from krimp_spark.tables.page_names import PAGE_NAMING, todays_names
 from krimp_spark.tables.profile import Profile
 from krimp_spark.tables.relations.relations import Relations
-from krimp_spark.tables.roles import IMPUTATION, IMPUTED, Omission, is_sessions
+from krimp_spark.tables.roles import IMPUTATION, IMPUTED, Omission, columns_with_nulls, is_sessions
 from krimp_spark.tables.table import KEY, Table
 
 PROBABILITY = "imputed_probability"
@@ -53,6 +54,19 @@ class Imputation(NamedTuple):
     plan: FillPlan
     model: TableModel
     settings: Settings
+    drift: Drift | None = None  # from a stored model's own rows, where that can be told
+
+    def model_to_store(self) -> TableModel:
+        """Return the model with a baseline for drift, which only a later table needs."""
+        with stage("baseline"):
+            return self.model._replace(baseline=baseline_of(_sampled(self.encoding, self.plan)))
+
+    def unmodelled_nulls(self) -> list[str]:
+        """Return the columns that have nulls, and are left out for some other reason than the user's wish."""
+        modelled = self.encoding.inputs(self.table, self.settings.table)
+        return columns_with_nulls(
+            self.table, [name for name in self.table.columns if name not in modelled], self.settings.table
+        )
 
     @property
     def schema(self) -> pa.Schema:
@@ -88,7 +102,8 @@ def impute(table: Table, settings: Settings, model: TableModel | None = None) ->
             plan = fit(rows, encoding.vocabulary, encoding.encoder.kinds, settings)
         model = _whole_model(table, encoding, plan, settings)
     check_row_count(plan.profile.n_rows, table.n_rows, "rows were read")
-    return Imputation(table, encoding, plan, model, settings)
+    drift = model.baseline and drift_from(model.baseline, _sampled(encoding, plan))
+    return Imputation(table, encoding, plan, model, settings, drift)
 
 
 def code_table_model(table: Table, settings: Settings) -> tuple[TableModel, Encoding]:
@@ -121,6 +136,12 @@ def _whole_model(table: Table, encoding: Encoding, plan: FillPlan, settings: Set
     with stage("mixture", "Fitting a mixture to the numbers" if encoding.recoding.bins else ""), threadpool_limits(1):
         mixture = fit_numbers(profile, encoding, completed, settings) if encoding.recoding.bins else None
     return TableModel(plan.model, encoding.recoding, mixture, relations)
+
+
+def _sampled(encoding: Encoding, plan: FillPlan) -> Sampled:
+    """Rows in a gap are left out, since their sets are known to differ."""
+    dates = [name for name, bins in encoding.recoding.bins.items() if bins.kind in ("date", "timestamp")]
+    return Sampled(plan.profile.others.rows, plan.completer, encoding.vocabulary, [*dates, *encoding.recoding.calendar])
 
 
 def _translator(encoding: Encoding, settings: Settings) -> Translator:

@@ -31,7 +31,7 @@ from krimp_spark.tables.numbers import (
 )
 from krimp_spark.tables.page_names import PAGE_NAMING, todays_names
 from krimp_spark.tables.profile import Profile
-from krimp_spark.tables.roles import IMPUTATION, IMPUTED, is_sessions
+from krimp_spark.tables.roles import IMPUTATION, IMPUTED, Remark, columns_with_nulls, is_sessions
 from krimp_spark.tables.rules import may_apply
 from krimp_spark.tables.table import KEY, Table
 
@@ -116,6 +116,16 @@ def mcmc(table: Table, settings: Settings, model: NumberModel | None = None) -> 
     else:
         model, roles = fit(table.batches(names), profile, settings)
         remarks = roles.remarks | remarks
+    told = {field.column for field in model.layout.fields} | {
+        name for why in remarks if why.leaves_nulls for name in remarks[why]
+    }
+    others = [
+        name
+        for name in table.columns
+        if name not in told and not (name in profile.extents and profile.is_complete(name))
+    ]
+    if left := columns_with_nulls(table, others, settings.table):
+        remarks[Remark("Left null, because the model does not fill them", leaves_nulls=True)] = left
     # A text file cannot show the type of an empty column.
     untyped = [name for name, key in model.layout.fields if key is None and not is_amount(table.type_of(name))]
     table = table.with_types(dict.fromkeys(untyped, pa.float64()))

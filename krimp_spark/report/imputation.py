@@ -5,6 +5,7 @@ from textwrap import shorten
 
 import numpy as np
 
+from krimp_spark.impute.drift import Drift
 from krimp_spark.impute.pipeline import Imputation
 from krimp_spark.kernels.arrays import Floats
 from krimp_spark.report import content, model_charts
@@ -26,6 +27,8 @@ def impute_outcome(result: Imputation, filled_counts: Floats, is_fitted_here: bo
     model = compress_outcome(result.model, result.encoding, plan.sizes)
     metrics = model.metrics | {"km_bits": [round(size, 2) for size in plan.sizes], "columns": treatments}
     relations = metrics["relations"] = result.translator.relations.in_words()
+    if result.drift:
+        metrics["drift"] = {"percent": round(result.drift.percent, 2), "columns": result.drift.columns}
     findings = [filled_line(filled, n_rows, n_copies)]
     if plan.vanished:
         metrics["vanished_members"] = round(plan.vanished)
@@ -75,6 +78,11 @@ def unfilled_notes(result: Imputation) -> Iterator[str]:
     for reason, applies in reasons.items():
         if listed := [names[kind] for kind in kinds[applies & (plan.profile.holes > 0)]]:
             yield f"{reason}: {shorten(', '.join(listed), _LONGEST_LIST)}."
+    unmodelled: dict[str, list[str]] = {}
+    for name in result.unmodelled_nulls():
+        why = result.encoding.left_out[name].value if name in result.encoding.left_out else "not in the model"
+        unmodelled.setdefault(f"Left null ({why})", []).append(name)
+    yield from column_lines(unmodelled)
     for column, telling in plan.told_apart.items():
         yield (
             f"{names[column]} is left null: the rows that lack it are told from those that have it by "
@@ -82,7 +90,17 @@ def unfilled_notes(result: Imputation) -> Iterator[str]:
         )
 
 
+def drift_notes(drift: Drift | None) -> Iterator[str]:
+    if drift and drift.columns:
+        yield (
+            f"The model may not suit this table, whose rows take {drift.percent:.2g}% more bits than its own did. "
+            f"These columns have changed: {shorten(', '.join(drift.columns), _LONGEST_LIST)}. "
+            "Check them, or fit a new model."
+        )
+
+
 def _unseen_notes(result: Imputation) -> Iterator[str]:
+    yield from drift_notes(result.drift)
     vocabulary = result.plan.model.vocabulary
     for position, (name, _) in result.encoding.table_columns:
         n_observed = result.encoding.value_counts[name].n_observed

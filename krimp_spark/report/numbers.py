@@ -30,7 +30,7 @@ def mcmc_outcome(result: MultipleImputation, imputed_once: list[str], is_fitted_
         "imputed_once": imputed_once,
     }
     about = [*_model_lines(model), *relation_lines(model.relations.in_words())]
-    cautions = remark_lines(result.remarks, routine=False) if is_fitted_here else list(_unknown_level_notes(result))
+    cautions = [*remark_lines(result.remarks, routine=False), *([] if is_fitted_here else _unknown_level_notes(result))]
     finding = f"MCMC drew {counts['filled']:,} missing numbers, {n_copies} time(s) over. Its chains converged."
     sections = [
         content.Section(

@@ -7,7 +7,8 @@ import pandas as pd
 import pyarrow as pa
 
 from krimp_spark.errors import InputError
-from krimp_spark.storage.sources import ROW_NUMBER, plain_type, without_null_type
+from krimp_spark.storage.sources import ROW_NUMBER
+from krimp_spark.tables.arrow import as_plain
 from krimp_spark.tables.columns import require_columns
 from krimp_spark.tables.table import Table
 
@@ -37,17 +38,8 @@ def pandas_table(frame: pd.DataFrame, id_column: str | None = None) -> Table:
     return Table.of(rows, _ID, ids_are_positions=not id_column)
 
 
-def filled_frame(
-    frame: pd.DataFrame, batches: Iterable[pa.RecordBatch], changed: Iterable[str], copy: str
-) -> pd.DataFrame:
-    """Return the frame with the `changed` and the added columns of the batches, in its own order and types.
-
-    If the batches add the column named `copy`, it numbers several copies of each row.
-    """
-    table = pa.Table.from_batches(batches)
-    table = table.sort_by(
-        [(name, "ascending") for name in (copy, ROW_NUMBER) if name in table.column_names and name not in frame]
-    )
+def filled_frame(frame: pd.DataFrame, table: pa.Table, changed: Iterable[str]) -> pd.DataFrame:
+    """Return the frame with the `changed` and the added columns of the filled table, in its own types."""
     result, labels = frame.take(table[ROW_NUMBER].to_numpy()), {str(label): label for label in frame.columns}
     for name in (*changed, *(name for name in table.column_names if name not in (*labels, ROW_NUMBER, _ID))):
         cells = table[name]
@@ -71,7 +63,7 @@ def _as_arrow(cells: pd.Series) -> pa.Array:
             raise pa.ArrowInvalid("Arrow would cast them to one type")
         is_map = isinstance(first, dict)
         array = pa.array(cells, pa.map_(pa.string(), pa.float64()) if is_map else None, from_pandas=True)
-        return array.cast(without_null_type(plain_type(array.type)))
+        return as_plain(array)
     except pa.ArrowException, OverflowError:
         return pa.nulls(len(cells), pa.binary())
 

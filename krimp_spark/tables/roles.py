@@ -1,6 +1,6 @@
 """Which columns may be modelled, going by their names, their types and the settings, and why the others are not."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from enum import Enum
 from typing import NamedTuple
 
@@ -63,6 +63,18 @@ def is_set(kind: pa.DataType) -> bool:
 
 def is_plain_scalar(kind: pa.DataType) -> bool:
     return is_amount(kind) or pa.types.is_string(kind) or pa.types.is_boolean(kind)
+
+
+def columns_with_nulls(table: Table, names: Iterable[str], settings: TableSettings) -> list[str]:
+    """Return those of the named columns that have a null, apart from ignored ones and what sessions derive."""
+    exempt = {table.id_column, *settings.ignore, *(DERIVED_FROM_PAGES if is_sessions(table.columns) else ())}
+    names = [name for name in names if name not in exempt]
+
+    def with_nulls(batch: pa.RecordBatch) -> set[str]:
+        return {name for name in names if batch[name].is_null(nan_is_null=True).true_count}
+
+    found = table.batches(names).map(with_nulls).reduce(set.union) if names else set()
+    return [name for name in names if name in found]
 
 
 def item_candidates(table: Table, settings: TableSettings) -> tuple[list[Column], dict[str, Omission]]:

@@ -25,6 +25,7 @@ class Table:
     n_rows: int
     read: Callable[[Sequence[str]], Partitions[pa.RecordBatch]]  # the named columns, as they are stored
     ids_are_positions: bool = False  # then another table's rows have the same ids
+    fills_by_content: bool = False  # then even its position has no bearing on a row's fills
     markers: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by column, the values that mean unknown
 
     @classmethod
@@ -75,8 +76,10 @@ class Table:
         """
         content = [name for name in self.columns if name not in (self.id_column, ROW_NUMBER)]
 
+        has_positions = not self.fills_by_content
+
         def rekeyed(batch: pa.RecordBatch) -> pa.RecordBatch:
-            keys = row_keys(batch, 0)
+            keys = row_keys(batch, 0) * np.uint64(has_positions)
             for name in content:
                 keys = combined(keys, value_hashes(batch[name]))
             return batch.set_column(batch.num_columns - 1, KEY, pa.array(keys.view(np.int64)))

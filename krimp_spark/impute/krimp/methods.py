@@ -44,12 +44,14 @@ def krimp_minimisation(blocks: Partitions[Rows], problem: Problem, settings: Set
 
     The first completion draws each value by its frequency. It is never the result, and its noise forces a high
     support. So the support is chosen again in the second iteration and then held, and sizes are compared from there
-    on. Krimp is greedy and its sizes fluctuate, so this stops after two iterations without a gain. The paper stops
-    after one.
+    on. Each code table is refined. Krimp is greedy and its sizes fluctuate, so this stops after two iterations
+    without a gain. With `as_published`, nothing is refined, and the first iteration without a gain ends it.
     """
+    is_plain = settings.impute.as_published
+    krimp, patience = settings.krimp.model_copy(update={"refine": not is_plain}), 1 if is_plain else _PATIENCE
     if not problem.profile.has_holes(problem.kinds):
-        return from_complete_rows(blocks, problem, settings)
-    completer, krimp = new_completer(CodeTable.standard(problem.profile.supports), problem, settings), settings.krimp
+        return from_complete_rows(blocks, problem, settings.model_copy(update={"krimp": krimp}))
+    completer = new_completer(CodeTable.standard(problem.profile.supports), problem, settings)
     fits: list[Fit] = []
     sizes: list[float] = []
     for iteration in range(1, settings.impute.max_iterations + 1):
@@ -63,7 +65,7 @@ def krimp_minimisation(blocks: Partitions[Rows], problem: Problem, settings: Set
         log.info(f"KM iteration {iteration}: {sizes[-1]:,.0f} bits at support {compression.min_support:,}")
         if iteration == 2:
             krimp = krimp.model_copy(update={"min_support": str(compression.min_support)})
-        if min(sizes[-_PATIENCE:]) >= (1 - _LEAST_GAIN) * min(sizes[1:-_PATIENCE], default=math.inf):
+        if min(sizes[-patience:]) >= (1 - _LEAST_GAIN * (not is_plain)) * min(sizes[1:-patience], default=math.inf):
             break
     return min(fits[1:], key=lambda fit: fit.compression.table.total_bits())
 

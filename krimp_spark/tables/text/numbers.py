@@ -15,7 +15,10 @@ NO_VALUE = re.compile(
 _CURRENCY = (
     r"(?:[A-Z]{1,2})?[$¢£¥\u20a0-\u20bf฿]|(?:USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN|BRL|kr|Rs|zł|Kč)\.?"
 )
-_UNIT = r"[%‰°]|°[CF]|[kcmμn]?(?:m[23]?|g|l|L|s|W|Wh|Hz|Pa|J)|[KMGT]i?B|[MG](?:W|Wh|Hz)|h|min|lbs?|oz|ft|in|mi|mph|km/h|m/s|pcs"
+_UNIT = (
+    r"[%‰°]|°[CF]|[kcmμn]?(?:m[23]?|g|l|L|s|W|Wh|Hz|Pa|J)|[KMGT]i?B|[MG](?:W|Wh|Hz)"
+    r"|h|min|lbs?|oz|ft|in|mi|mph|km/h|m/s|pcs"
+)
 _NUMBER = re.compile(
     rf"(?P<open>\(?)(?P<sign>[-+]?) ?(?P<before>{_CURRENCY})? ?(?P<inner_sign>-?)"
     r"(?P<digits>\d(?:[\d.,'\u2019 ]*[\d.])?|[.,]\d+|(?i:inf|infinity))(?P<exponent>[eE][-+]?\d{1,3})?"

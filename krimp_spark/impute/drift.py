@@ -1,0 +1,157 @@
+"""Whether a stored model suits a new table: its patterns must compress new rows as well as they did held-out ones.
+
+A column's cost in a row is the row's length in bits, less its length without that column. A column that has changed
+breaks the patterns that held it, and so costs more. Holes are filled first, so that their number makes no difference.
+"""
+
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import chdtri, xlogy
+
+from krimp_spark.codetable.cover import BIT, Coder, move_to, new_coder, put, remove, row_length
+from krimp_spark.codetable.pipeline import compress
+from krimp_spark.codetable.table import CodeTable
+from krimp_spark.impute.groups import Filler, GroupedFiller
+from krimp_spark.itemsets.rows import Rows
+from krimp_spark.itemsets.sets import Itemsets
+from krimp_spark.itemsets.vocabulary import Vocabulary
+from krimp_spark.kernels.arrays import Floats, Ints
+from krimp_spark.kernels.decorators import kernel
+from krimp_spark.partitions.threads import in_memory
+from krimp_spark.settings.schema import KrimpSettings
+
+_SELECTION_ROWS, _CANDIDATES = 5_000, 20_000
+_LEAST_ROWS, _MOST_CELLS = 30, 500_000
+_SIGNIFICANCE = 1e-6  # of one column's test
+_LEAST_BITS = 0.05  # by which a column must have changed in the average row
+_PARTNER_SHARE = 0.7  # a column's partners in its patterns cost more too, but seldom this much of what it does
+
+
+class Costs(NamedTuple):
+    """How a code table compressed some rows. Each list has an entry for each column, over the rows that have it."""
+
+    row_bits: float  # the mean
+    n_rows: list[int]
+    means: list[float]
+    variances: list[float]
+    item_counts: list[int]  # [item]
+
+
+class Baseline(NamedTuple):
+    """A code table, and its costs on rows that it was not selected on."""
+
+    table: CodeTable
+    held_out: Costs
+
+    def as_json(self) -> dict[str, Any]:
+        patterns = {name: part.tolist() for name, part in self.table.patterns._asdict().items()}
+        return {"patterns": patterns, "item_usage": self.table.item_usage.tolist(), "held_out": self.held_out._asdict()}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Baseline:
+        starts, items, counts = stored["patterns"].values()
+        patterns = Itemsets(np.array(starts, np.int64), np.array(items, np.int32), np.array(counts, np.int64))
+        return cls(CodeTable(patterns, np.array(stored["item_usage"])), Costs(**stored["held_out"]))
+
+
+class Drift(NamedTuple):
+    columns: list[str]  # those that have changed, the worst first
+    percent: float  # the worst one's extra bits, as a share of a held-out row's; 0 if none has changed
+
+
+class Sampled(NamedTuple):
+    """Sampled rows, what fills their holes, and the columns that are bound to change, as dates are."""
+
+    rows: Rows
+    completer: Filler
+    vocabulary: Vocabulary
+    unchecked: Collection[str]
+
+    def completed(self, chosen: slice) -> tuple[Rows, Itemsets]:
+        """Return some rows as they are, and their items once the holes are filled, both without the unchecked."""
+        rows = self.rows.take(np.arange(self.rows.size)[chosen][: _MOST_CELLS // len(self.vocabulary.columns)])
+        is_checked = np.array([name not in self.unchecked for name, _ in self.vocabulary.columns])[
+            self.vocabulary.item_columns
+        ]
+        completer = self.completer.outside_gaps if isinstance(self.completer, GroupedFiller) else self.completer
+        items = rows.observed.union(completer._replace(choice="draw").fills(rows))
+        return rows, items.keep_entries(is_checked[items.items])
+
+
+def baseline_of(sample: Sampled) -> Baseline | None:
+    """Select a code table on up to half of the rows, and hold out the rest. None if there are too few."""
+    n_selected = min(sample.rows.size // 2, _SELECTION_ROWS)
+    if n_selected < _LEAST_ROWS:
+        return None
+    rows, items = sample.completed(slice(n_selected))
+    blocks = in_memory([rows._replace(observed=items)])
+    table = compress(blocks, sample.vocabulary.size, KrimpSettings(candidate_budget=_CANDIDATES), quickly=True).table
+    return Baseline(table, _costs(table, sample.vocabulary, *sample.completed(slice(n_selected, None))))
+
+
+def drift_from(baseline: Baseline, sample: Sampled) -> Drift | None:
+    """None if there are too few rows to tell. A column has changed if its cost has, or the shares of its values."""
+    if sample.rows.size < _LEAST_ROWS:
+        return None
+    vocabulary, old = sample.vocabulary, baseline.held_out
+    new = _costs(baseline.table, vocabulary, *sample.completed(slice(None)))
+    gains = np.subtract(new.means, old.means)
+    squared_errors = sum(np.divide(each.variances, np.maximum(each.n_rows, 1)) for each in (old, new))
+    is_testable = (np.minimum(old.n_rows, new.n_rows) >= _LEAST_ROWS) & [
+        name not in sample.unchecked for name, _ in vocabulary.columns
+    ]
+    gains *= is_testable & (gains**2 > chdtri(1, _SIGNIFICANCE) * squared_errors)
+    gains *= gains >= _PARTNER_SHARE * gains.max()
+    shifts = [_shift(old, new, vocabulary, position) for position in range(len(vocabulary.columns))]
+    changes = np.maximum(gains, shifts * is_testable)
+    drifted = [position for position in np.argsort(-changes) if changes[position] >= _LEAST_BITS]
+    percent = 100 * changes.max() / max(old.row_bits, 1) if drifted else 0.0
+    return Drift([vocabulary.columns[position].name for position in drifted], float(percent))
+
+
+def _shift(old: Costs, new: Costs, vocabulary: Vocabulary, position: int) -> float:
+    """Return the bits a row that the old shares of a cell's values waste on the new rows, or 0 if that may be chance.
+
+    That is their Kullback-Leibler divergence, and the test is the G-test. Values that the model lacks count as one.
+    """
+    if vocabulary.columns[position].is_set:
+        return 0.0
+    known = np.array([np.take(each.item_counts, vocabulary.items_of(position)) for each in (old, new)])
+    counts = np.column_stack([known, [old.n_rows[position], new.n_rows[position]] - known.sum(axis=1)])
+    expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / max(counts.sum(), 1)
+    if 2 * np.sum(xlogy(counts, counts) - xlogy(counts, expected)) <= chdtri(counts.shape[1], _SIGNIFICANCE):
+        return 0.0
+    before, now = (counts + 0.5) / (counts + 0.5).sum(axis=1, keepdims=True)
+    return float(now @ np.log2(now / before))
+
+
+def _costs(table: CodeTable, vocabulary: Vocabulary, rows: Rows, completed: Itemsets) -> Costs:
+    width = len(vocabulary.columns)
+    lengths, bits = _column_bits(new_coder(table), completed, vocabulary.item_columns, width)
+    is_known, nulls = np.ones(bits.shape, bool), rows.holes.keep_entries(rows.holes.items < width)
+    is_known[nulls.owners, nulls.items] = False
+    counts = np.maximum(is_known.sum(axis=0), 1)
+    means = np.sum(bits * is_known, axis=0) / counts
+    variances = np.sum((bits - means) ** 2 * is_known, axis=0) / counts
+    item_counts = rows.observed.item_counts(vocabulary.size).tolist()
+    return Costs(float(lengths.mean()), is_known.sum(axis=0).tolist(), means.tolist(), variances.tolist(), item_counts)
+
+
+@kernel
+def _column_bits(coder: Coder, rows: Itemsets, item_columns: Ints, width: int) -> tuple[Floats, Floats]:
+    """Return each row's length, and each column's cost in it as [row, column]."""
+    lengths, bits = np.empty(len(rows.counts)), np.zeros((len(rows.counts), width))
+    for row in range(len(lengths)):
+        move_to(coder, rows, row - 1, row)
+        lengths[row], items = row_length(coder) / BIT, rows.items[rows.starts[row] : rows.starts[row + 1]]
+        for column in range(width):
+            for item in items:
+                if item_columns[item] == column:
+                    remove(coder, item)
+            bits[row, column] = lengths[row] - row_length(coder) / BIT
+            for item in items:
+                if item_columns[item] == column:
+                    put(coder, item)
+    return lengths, bits
