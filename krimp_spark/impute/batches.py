@@ -1,7 +1,7 @@
 """Filling a batch of a table's own values.
 
 Numbers become bins and rare values a pool, and all of them become items. A completer fills the rows of items. Then
-the fills are turned back into values, and written into the batch. Last, the mixture fills the numbers again, and the
+the fills are turned back into values, and written into the batch. Last, the mixture fills the numbers, and the
 table's relations are imposed.
 """
 
@@ -43,6 +43,7 @@ class Translator(NamedTuple):
     rules: dict[str, Condition]  # `applies_when`: a column is filled only in the rows that meet its condition
     seed: int
     mixture: Mixture | None = None
+    numbers: Sequence[int] = ()  # the positions of the columns that the mixture fills
     relations: Relations = Relations.none()
 
     def completed(self, batch: pa.RecordBatch, filler: Filler) -> pa.RecordBatch:
@@ -67,20 +68,38 @@ class Translator(NamedTuple):
             result = self.relations.with_lookups(batch, first, keys)
             for trend in self.recoding.trends:
                 result = self._extrapolated(trend, result, changed[trend.column], filler)
-            numbers = self.mixture and NumberFilling(self.mixture, self.recoding.bins, result, changed, keys)
+            numbers = self._number_filling(result, changed, keys)
             if numbers:
                 result = numbers.filled(filler.choice, number if len(fillers) > 1 else None)
             result = self.relations.imposed(batch, result, keys)
 
-            kept = np.flatnonzero(flags[fills.rows, vocabulary.item_columns[fills.items]])
-            fills = self._as_written(
-                Fills(fills.rows[kept], fills.items[kept], fills.probabilities[kept], fills.expected), first, result
-            )
+            fills = self._as_written(self._flagged(fills, flags), first, result)
             probabilities = None
             if with_probabilities:
                 probabilities = self._probabilities(fills, numbers.probabilities(result) if numbers else {}, rows.size)
             counts = np.bincount(fills.items, minlength=vocabulary.size)
             yield Completion(result, hole_names([Field(name) for name in changed], flags), probabilities, counts)
+
+    def _number_filling(self, batch: pa.RecordBatch, changed: dict[str, Flags], keys: Words) -> NumberFilling | None:
+        """Flag in `changed` the numbers that the mixture is to fill, and prepare to fill them if there are any."""
+        names = [self.encoder.vocabulary.columns[position].name for position in self.numbers]
+        for name in names:
+            changed[name][:] = np.isnan(as_floats(batch[name])) & may_apply(
+                batch, self.rules.get(name, {}), if_unknown=False
+            )
+        wanted = {name: changed[name] for name in names if changed[name].any()}
+        return NumberFilling(self.mixture, self.recoding.bins, batch, wanted, keys) if self.mixture and wanted else None
+
+    def _flagged(self, fills: Fills, flags: Flags) -> Fills:
+        """Return the network's fills that were kept, and one for each of the mixture's, as yet with any item."""
+        vocabulary, numbers = self.encoder.vocabulary, np.array(self.numbers, int)
+        kept = flags[fills.rows, vocabulary.item_columns[fills.items]]
+        rows, places = np.nonzero(flags[:, numbers])
+        items = np.array([vocabulary.items_of(position)[0] for position in numbers], int)[places]
+        probabilities = np.append(fills.probabilities[kept], np.ones(len(rows)))
+        return Fills(
+            np.append(fills.rows[kept], rows), np.append(fills.items[kept], items), probabilities, fills.expected
+        )
 
     def _as_written(self, fills: Fills, first: pa.RecordBatch, result: pa.RecordBatch) -> Fills:
         """Give the fills the items of the values that replaced those in `first`. A replaced category is certain."""
@@ -88,8 +107,9 @@ class Translator(NamedTuple):
         columns = self.recoding.table_columns(vocabulary)
         replaced = [(at, name) for at, (name, is_set) in columns if not is_set and not first[name].equals(result[name])]
         coded = self.recoding.coded(result, {}) if replaced else result
+        positions = vocabulary.item_columns[items]
         for position, name in replaced:
-            own = np.flatnonzero(vocabulary.item_columns[items] == position)
+            own = np.flatnonzero(positions == position)
             places = places_of(coded[name].take(fills.rows[own]).cast(pa.string()), vocabulary.values_of(position))
             written = vocabulary.items_of(position)[places.fill_null(0)]
             probabilities[own[written != items[own]]], items[own] = 1, written

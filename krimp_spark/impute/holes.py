@@ -9,6 +9,7 @@ from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from krimp_spark.itemsets.rows import HoleKinds, Rows, Sample
 from krimp_spark.itemsets.sets import Itemsets
@@ -129,18 +130,19 @@ def told_apart(rows: Rows, vocabulary: Vocabulary) -> dict[int, int]:
     is_null = np.zeros((rows.size, len(vocabulary.columns)), bool)
     nulls = rows.holes.keep_entries(rows.holes.items < len(vocabulary.columns))
     is_null[nulls.owners, nulls.items] = True
+    observed, lacking = rows.observed, is_null.astype(np.float32)
+    holds = csr_array(
+        (np.ones(len(observed.items), np.float32), observed.items, observed.starts), (rows.size, vocabulary.size)
+    )
+    sightings, totals = lacking.T @ holds, observed.item_counts(vocabulary.size)
+    # A value can only be seen in the rows that have its own column.
+    beside = lacking.T @ (1 - lacking)
+    odds = (np.sum(~is_null, axis=0) - beside) / np.maximum(beside, 1)
     found = {}
-    for column, lacks in enumerate(is_null.T):
-        if lacks.sum() < _LEAST_LACKING_ROWS:
-            continue
-        lacking = rows.observed.take(lacks)
-        sightings = lacking.item_counts(vocabulary.size)
-        elsewhere = rows.observed.take(~lacks).item_counts(vocabulary.size)
-        # A value can only be seen in the rows that have its own column.
-        odds = (~is_null[~lacks]).sum(axis=0) / np.maximum((~is_null[lacks]).sum(axis=0), 1)
-        expected = sightings * odds[vocabulary.item_columns]
-        telling = (sightings >= _LEAST_SIGHTINGS) & (expected >= _LEAST_EXPECTED)
-        telling &= elsewhere <= _ALL_BUT_NEVER * expected
-        if np.mean(lacking.sum_over_items(telling) > 0) >= _MOST:
-            found[column] = int(vocabulary.item_columns[np.argmax(sightings * telling)])
+    for column in np.flatnonzero(is_null.sum(axis=0) >= _LEAST_LACKING_ROWS).tolist():
+        expected = sightings[column] * odds[column, vocabulary.item_columns]
+        telling = (sightings[column] >= _LEAST_SIGHTINGS) & (expected >= _LEAST_EXPECTED)
+        telling &= totals - sightings[column] <= _ALL_BUT_NEVER * expected
+        if telling.any() and np.mean(observed.take(is_null[:, column]).sum_over_items(telling) > 0) >= _MOST:
+            found[column] = int(vocabulary.item_columns[np.argmax(sightings[column] * telling)])
     return found

@@ -1,5 +1,6 @@
 """Fitting a model to a table, or reusing a stored one, to get the completers that fill the table's rows."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +32,7 @@ class ItemModel(NamedTuple):
     compression: Compression
     known: Itemsets  # a sample of rows outside the gaps, to fit new gaps on; empty without set columns
     networks: list[Network]  # one for each imputation; empty unless the method is `weighted`
+    inputs_only: Sequence[int] = ()  # the positions of the columns that the networks leave to the mixture
 
 
 class FillPlan(NamedTuple):
@@ -50,18 +52,28 @@ class FillPlan(NamedTuple):
     @property
     def has_work(self) -> bool:
         """Whether the table has any hole that will be filled."""
-        return self.profile.has_holes(self.completer.kinds)
+        return self.profile.has_holes(self.completer.kinds) or bool(
+            self.profile.holes[list(self.model.inputs_only)].any()
+        )
 
 
-def fit(blocks: Partitions[Rows], vocabulary: Vocabulary, all_kinds: HoleKinds, settings: Settings) -> FillPlan:
+def fit(
+    blocks: Partitions[Rows],
+    vocabulary: Vocabulary,
+    all_kinds: HoleKinds,
+    settings: Settings,
+    inputs_only: Sequence[int] = (),
+) -> FillPlan:
     """Fit the method that the settings name to the rows, and return the plan for filling those same rows."""
     profile = _profile(blocks, all_kinds, vocabulary, settings)
     known, apart = profile.known(all_kinds), told_apart(profile.everything.rows, vocabulary)
     kinds = all_kinds.without(list(apart), too_seldom_known(known, all_kinds, vocabulary.is_member))
     calibration = ampute(known, profile.gaps, kinds, vocabulary.is_member)
-    problem = Problem(vocabulary, all_kinds, kinds, profile, calibration)
+    problem = Problem(vocabulary, all_kinds, kinds, profile, calibration, inputs_only)
     fitted = METHODS[settings.impute.method](blocks, problem, settings)
-    model = model_of(vocabulary, all_kinds, fitted.compression, profile)._replace(networks=fitted.networks)
+    model = model_of(vocabulary, all_kinds, fitted.compression, profile)._replace(
+        networks=fitted.networks, inputs_only=inputs_only
+    )
     return FillPlan(model, fitted.completers, profile, apart, calibration.vanished, fitted.sizes)
 
 
@@ -80,7 +92,9 @@ def reuse(blocks: Partitions[Rows], all_kinds: HoleKinds, model: ItemModel, sett
     keys = derive(np.arange(model.known.size, dtype=np.uint64), 0)
     known = Rows(model.known, Itemsets.of([[]] * model.known.size), keys)
     kinds = all_kinds.without([], too_seldom_known(known, all_kinds, is_member))
-    problem = Problem(model.vocabulary, all_kinds, kinds, profile, ampute(known, profile.gaps, kinds, is_member))
+    problem = Problem(
+        model.vocabulary, all_kinds, kinds, profile, ampute(known, profile.gaps, kinds, is_member), model.inputs_only
+    )
     completers = _reused(model, known, problem, settings)
     return FillPlan(model, completers, profile, {}, problem.calibration.vanished, [])
 
@@ -135,7 +149,7 @@ def _group_problem(group: GapGroup, known: Rows, problem: Problem) -> Problem:
     kinds = group_kinds(group, problem.kinds, len(vocabulary.columns))
     profile = HoleProfile.of(known._replace(holes=random_masks(kinds, known.size)), kinds, vocabulary.size, SAMPLE_ROWS)
     calibration = ampute(known, profile.gaps, kinds, vocabulary.is_member, group.shows_member)
-    return Problem(vocabulary, kinds, kinds, profile, calibration)
+    return Problem(vocabulary, kinds, kinds, profile, calibration, problem.inputs_only)
 
 
 def _stored_networks(model: ItemModel, count: int) -> list[Network]:

@@ -53,6 +53,7 @@ def save_model(whole: TableModel, folder: Location) -> None:
         },
         "pools": {name: pool._asdict() for name, pool in recoding.pools.items()},
         "trends": [trend._asdict() for trend in recoding.trends],
+        "inputs_only": list(model.inputs_only),
         "calendar": recoding.calendar,
         "mixture": save_mixture(whole.mixture, folder),
         "relations": whole.relations.as_json(),
@@ -86,7 +87,7 @@ def load_model(place: Location) -> TableModel:
         table = CodeTable(elements.take(elements.lengths > 1), elements.counts[elements.lengths == 1])
         compression = Compression(table, about["min_support"], about["n_candidates"], about["exact"])
         networks = [_network(row, vocabulary) for row in read_part(folder / _NETWORKS).to_pylist()]
-        model = ItemModel(vocabulary, compression, _sets(known), networks)
+        model = ItemModel(vocabulary, compression, _sets(known), networks, about.get("inputs_only", []))
         bins = {
             name: Bins(np.array(own["tops"]), np.array(own["donors"]), own.get("kind", "number"))
             for name, own in about["bins"].items()

@@ -1,11 +1,10 @@
 """The numbers of the method `weighted`.
 
-The network sees a number only as a bin, which blurs its relations. So once the network has filled a row's
-categories, a mixture of normals fills its numbers again, given those.
+The network sees a number only as a bin, which would blur its relations. So the network fills a row's categories, and
+then a mixture of normals fills its numbers, given those.
 """
 
-from collections.abc import Callable, Mapping
-from itertools import islice
+from collections.abc import Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -13,9 +12,10 @@ import pyarrow as pa
 from krimp_spark.impute.halving import balanced_candidates
 from krimp_spark.kernels.arrays import Flags, Floats, Words
 from krimp_spark.kernels.randomness import uniforms
-from krimp_spark.mcmc.mixture.fitting import MOST_FIELDS, Sample, averaged_draws, fit_mixture, suits_mixture
+from krimp_spark.mcmc.mixture.fitting import Sample, averaged_draws, fit_mixture, suits_mixture
 from krimp_spark.mcmc.mixture.model import Mixture, MixtureFilling
-from krimp_spark.mcmc.mixture.starts import completions, quick_normal
+from krimp_spark.mcmc.mixture.starts import quick_completions
+from krimp_spark.mcmc.roles import MAX_FIELDS
 from krimp_spark.mcmc.scales import Scale
 from krimp_spark.settings.schema import Settings
 from krimp_spark.tables.bins import Bins
@@ -24,20 +24,14 @@ from krimp_spark.tables.numbers import Field, as_floats, is_number, read_numbers
 from krimp_spark.tables.profile import LARGEST, Profile
 
 _DRAWS = 8  # of the parameters, for a single imputation of a small table
-_SPACING = 10  # steps of the normal's chain between two starts
 _MOST_VALUES_OF_A_FLAG = 3
 _CANDIDATES = 16  # completions of a row, among which `balanced` chooses; a power of 2
 _CHOICE_STREAM = 1 << 24
 
 
-def fit_numbers(
-    profile: Profile, encoding: Encoding, completed: Callable[[], pa.RecordBatch], settings: Settings
-) -> Mixture | None:
-    """Return None if there is no binned column with enough values, or if there are too many.
-
-    `completed` gives the profile's sample as the network completes it.
-    """
-    scales, categorical = {}, []
+def mixture_scales(profile: Profile, encoding: Encoding, settings: Settings) -> dict[Field, Scale]:
+    """Return the mixture's fields with their scales. There are none unless some binned column has enough values."""
+    scales = {}
     for _, (name, _) in encoding.table_columns:
         cells, extent = profile.sample[name], profile.extents[name]
         if name in encoding.recoding.bins or (name not in settings.table.categorical and _is_count(cells)):
@@ -45,19 +39,25 @@ def fit_numbers(
             scale = Scale.of(values, cells.type, extent, None, True) if len(values) and extent.size < LARGEST else None
             if scale and suits_mixture(values, scale):
                 scales[Field(name)] = scale.tamed(extent)
-        else:
-            categorical.append(name)
-    binned = [field for field in scales if field.column in encoding.recoding.bins]
-    if not binned or len(scales) > min(MOST_FIELDS, len(profile.keys) // 4):
-        return None
+    is_needed = any(name in encoding.recoding.bins for name, _ in scales)
+    return scales if is_needed and len(scales) <= min(MAX_FIELDS, len(profile.keys) // 4) else {}
 
-    holes = np.isnan(read_numbers(profile.sample, binned))
-    sample = Sample.of(with_numbers(completed(), binned, np.full(holes.shape, np.nan), holes), scales, categorical)
+
+def fit_numbers(rows: pa.RecordBatch, scales: dict[Field, Scale], encoding: Encoding, settings: Settings) -> Mixture:
+    """Fit the mixture to sampled rows whose categories the network has filled."""
+    sample = Sample.of(
+        rows,
+        scales,
+        [
+            name
+            for _, (name, _) in encoding.table_columns
+            if Field(name) not in scales and name not in encoding.recoding.bins
+        ],
+    )
     n_imputations, seed = settings.impute.imputations, settings.seed
-    n_draws = n_imputations if n_imputations > 1 else min(_DRAWS, averaged_draws(len(profile.keys)))
-    design, normal = quick_normal(sample.values, sample.levels)
-    draws = list(islice(normal.chain(np.random.default_rng(seed)), _SPACING - 1, _SPACING * n_draws, _SPACING))
-    return fit_mixture(sample, completions(design, sample.values, draws, seed), n_draws, settings.mcmc.components, seed)
+    n_draws = n_imputations if n_imputations > 1 else min(_DRAWS, averaged_draws(len(rows)))
+    starts = quick_completions(sample.values, sample.levels, n_draws, seed)
+    return fit_mixture(sample, starts, n_draws, settings.mcmc.components, seed)
 
 
 def _is_count(cells: pa.Array) -> bool:
@@ -66,25 +66,19 @@ def _is_count(cells: pa.Array) -> bool:
 
 
 class NumberFilling:
-    """Fills a batch's binned numbers again. `was_filled` flags, by column, the cells that the network filled."""
+    """Fills a batch's binned numbers. `wanted` flags, for each of those columns, the rows to fill."""
 
     def __init__(
         self,
         mixture: Mixture,
         bins: Mapping[str, Bins],
         batch: pa.RecordBatch,
-        was_filled: Mapping[str, Flags],
+        wanted: Mapping[str, Flags],
         keys: Words,
     ) -> None:
-        fields = mixture.fields
-        self.mixture, self.bins, self.keys = mixture, bins, keys
-        self.wanted = np.column_stack([was_filled[name] & (name in bins) for name, _ in fields])
-        binned = [name in bins for name, _ in fields]
-        blanks = np.full(self.wanted.shape, np.nan)[:, binned]
-        self.batch = with_numbers(
-            batch, [each for each in fields if each.column in bins], blanks, self.wanted[:, binned]
-        )
-        self.filling = MixtureFilling(mixture, self.batch, keys)
+        self.mixture, self.bins, self.batch, self.keys = mixture, bins, batch, keys
+        self.wanted = np.column_stack([wanted.get(name, np.zeros(len(batch), bool)) for name, _ in mixture.fields])
+        self.filling = MixtureFilling(mixture, batch, keys)
 
     def filled(self, choice: str, imputation: int | None) -> pa.RecordBatch:
         """`imputation` numbers one of several from 0. A single one is None, and draws on all parameter draws."""

@@ -19,7 +19,7 @@ from krimp_spark.impute.groups import Filler
 from krimp_spark.impute.holes import HoleProfile
 from krimp_spark.impute.model import FillPlan, ItemModel, fit, model_of, reuse
 from krimp_spark.impute.model_files import TableModel
-from krimp_spark.impute.numbers import fit_numbers
+from krimp_spark.impute.numbers import fit_numbers, mixture_scales
 from krimp_spark.itemsets.sets import Itemsets
 from krimp_spark.itemsets.vocabulary import Column
 from krimp_spark.kernels.arrays import Ints
@@ -32,6 +32,7 @@ from krimp_spark.settings.schema import ImputeSettings, Settings
 from krimp_spark.tables.columns import refuse_columns
 from krimp_spark.tables.encoding import Encoding, learn_encoding, stored_encoding
 from krimp_spark.tables.mixed import mixed_encoding
+from krimp_spark.tables.numbers import Field
 from krimp_spark.tables.page_names import PAGE_NAMING, todays_names
 from krimp_spark.tables.profile import Profile
 from krimp_spark.tables.relations.relations import Relations
@@ -77,7 +78,9 @@ class Imputation(NamedTuple):
         translator, wanted = _translator(self.encoding, self.settings), self.settings.impute
         mixture = self.model.mixture if wanted.method == "weighted" else None
         return translator._replace(
-            mixture=mixture, relations=Relations.none() if wanted.as_published else self.model.relations
+            mixture=mixture,
+            numbers=[at for at in self.model.items.inputs_only if mixture and at not in self.plan.told_apart],
+            relations=Relations.none() if wanted.as_published else self.model.relations,
         )
 
     def filled(self) -> Partitions[FilledBatch]:
@@ -98,9 +101,7 @@ def impute(table: Table, settings: Settings, model: TableModel | None = None) ->
         plan = reuse(encoding.rows(table, settings), encoding.encoder.kinds, model.items, settings)
     else:
         encoding = _learned_encoding(table, settings).not_empty()
-        with encoding.rows(table, settings).cached() as rows:
-            plan = fit(rows, encoding.vocabulary, encoding.encoder.kinds, settings)
-        model = _whole_model(table, encoding, plan, settings)
+        plan, model = _fitted(table, encoding, settings)
     check_row_count(plan.profile.n_rows, table.n_rows, "rows were read")
     drift = model.baseline and drift_from(model.baseline, _sampled(encoding, plan))
     return Imputation(table, encoding, plan, model, settings, drift)
@@ -120,22 +121,27 @@ def code_table_model(table: Table, settings: Settings) -> tuple[TableModel, Enco
     return TableModel(model, encoding.recoding), encoding
 
 
-def _whole_model(table: Table, encoding: Encoding, plan: FillPlan, settings: Settings) -> TableModel:
-    """Add what is learned from the table's own values, not from its items: its relations, and a mixture for numbers."""
+def _fitted(table: Table, encoding: Encoding, settings: Settings) -> tuple[FillPlan, TableModel]:
+    """The method learns from the table's items. The relations and the numbers' mixture come from its values."""
     modelled = [name for _, (name, is_set) in encoding.table_columns if not is_set]
     ids = [name for name, why in encoding.left_out.items() if why in (Omission.ID, Omission.MOSTLY_DISTINCT)]
-    with stage("relations", "Looking for exact relations"):
+    with stage("relations", "Looking for exact relations"), threadpool_limits(1):
         profile = Profile.gather(
             table.batches(encoding.inputs(table, settings.table) + ids), settings.seed, SAMPLE_ROWS
         )
-        relations = Relations.of(profile.sample, modelled, {})
-
-    def completed() -> pa.RecordBatch:
-        return _translator(encoding, settings).completed(profile.sample, plan.completer._replace(choice="draw"))
-
-    with stage("mixture", "Fitting a mixture to the numbers" if encoding.recoding.bins else ""), threadpool_limits(1):
-        mixture = fit_numbers(profile, encoding, completed, settings) if encoding.recoding.bins else None
-    return TableModel(plan.model, encoding.recoding, mixture, relations)
+        relations, scales = Relations.of(profile.sample, modelled, {}), mixture_scales(profile, encoding, settings)
+    numbers = [
+        at for at, (name, _) in encoding.table_columns if Field(name) in scales and name in encoding.recoding.bins
+    ]
+    with encoding.rows(table, settings).cached() as rows:
+        plan = fit(rows, encoding.vocabulary, encoding.encoder.kinds, settings, numbers)
+    if not scales:
+        return plan, TableModel(plan.model, encoding.recoding, None, relations)
+    with stage("mixture", "Fitting a mixture to the numbers"), threadpool_limits(1):
+        sample = _translator(encoding, settings).completed(profile.sample, plan.completer._replace(choice="draw"))
+        return plan, TableModel(
+            plan.model, encoding.recoding, fit_numbers(sample, scales, encoding, settings), relations
+        )
 
 
 def _sampled(encoding: Encoding, plan: FillPlan) -> Sampled:

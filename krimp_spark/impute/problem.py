@@ -3,7 +3,10 @@
 A method is a function `(blocks, problem, settings) -> Fit`, listed by name in `model.METHODS`.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from krimp_spark.codetable.pipeline import Compression
 from krimp_spark.impute.calibration import CalibrationSet
@@ -24,6 +27,11 @@ class Problem(NamedTuple):
     kinds: HoleKinds  # the same kinds, without the options that are not to be filled
     profile: HoleProfile
     calibration: CalibrationSet
+    inputs_only: Sequence[int] = ()  # the positions of the columns that inform the network, but that it does not fill
+
+    @property
+    def network_kinds(self) -> HoleKinds:
+        return self.kinds.without(list(self.inputs_only), np.zeros(self.vocabulary.size, bool))
 
 
 class Fit(NamedTuple):

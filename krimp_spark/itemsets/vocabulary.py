@@ -115,8 +115,9 @@ class Encoder:
     def fill(self, batch: pa.RecordBatch, fills: Itemsets, kinds: HoleKinds) -> tuple[pa.RecordBatch, Flags]:
         """The batch with the filled items written in, and [row, column]: which cells changed."""
         owners, changed = fills.owners, np.zeros((len(batch), len(self.vocabulary.columns)), bool)
+        positions = self.vocabulary.item_columns[fills.items]
         for position, column in enumerate(self.vocabulary.columns):
-            here = self.vocabulary.item_columns[fills.items] == position
+            here = positions == position
             cells = batch[column.name]
             rows, values = owners[here], self.vocabulary.values.take(fills.items[here])
             is_filled = np.bincount(rows, minlength=len(cells)) > 0

@@ -23,6 +23,7 @@ from krimp_spark.tables.numbers import Field
 CHAINS, DRAWS = 4, 100  # draws a chain, evenly spaced, that a round is judged on
 RHAT, EFFECTIVE_DRAWS = 1.05, 100
 _PROBES, _TRACES = 3, 4
+_THREADED_CELLS = 30_000  # with fewer, a step is mostly Python, and threads only wait for each other
 
 
 class Probes(NamedTuple):
@@ -84,7 +85,8 @@ class ChainRunner(NamedTuple):
 
     def shared(self, data: SufficientStatistics) -> Callable[[int], Round]:
         chains = self._chains(data, 1.0, [self.seed])
-        return lambda spacing: self._round(chains, spacing, threads=CHAINS if self.structure.rank else 1)
+        threads = CHAINS if self.structure.rank or data.rows.size > _THREADED_CELLS else 1
+        return lambda spacing: self._round(chains, spacing, threads)
 
     def per_shard(
         self, blocks: Partitions[tuple[int, pa.RecordBatch]], n_shards: int, n_run: int

@@ -15,6 +15,7 @@ from krimp_spark.kernels.arrays import Flags, Floats, Ints, starts_of
 from krimp_spark.kernels.decorators import kernel, step
 from krimp_spark.mcmc.normal import Parameters
 
+_DENSE = 0.3  # the share of the cells that are observed
 _NOISE_SHAPE = 3.0  # of the inverse gamma behind the noise variances: twice this many cells' worth of evidence
 _NOISE_FLOOR = 0.005  # a column that the factors explain wholly would pin them, and stall the chain
 _WEIGHT_SPREAD = 0.1  # how far columns' weights are expected to lie apart, before the data say more
@@ -30,6 +31,13 @@ class _Cells(NamedTuple):
     values: Floats
     designs: Floats  # by kind
     kind_columns: Ints
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.starts) - 1
+
+    def draw_factors(self, weights: Floats, noise: Floats, normals: Floats, products: Floats) -> None:
+        _draw_factors(self, tuple(range(normals.shape[1])), weights, noise, normals, products)
 
     @classmethod
     def of(cls, design: Floats, values: Floats, observed: Flags) -> _Cells:
@@ -50,10 +58,40 @@ class _Cells(NamedTuple):
         )
 
 
+class _DenseCells(NamedTuple):
+    """The same for rows that have many of their cells, where products of whole matrices are ten times as fast."""
+
+    design: Floats
+    values: Floats  # with zeros in the holes
+    observed: Floats  # 1 or 0
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.values)
+
+    def draw_factors(self, weights: Floats, noise: Floats, normals: Floats, products: Floats) -> None:
+        """Do what `_draw_factors` does."""
+        rank, loadings = normals.shape[1], weights[:, : normals.shape[1]]
+        factors = (self.values - self.design @ weights[:, rank:].T * self.observed) @ (loadings / noise[:, None])
+        precisions = np.tensordot(self.observed, np.einsum("ci,cj,c->cij", loadings, loadings, 1 / noise), 1)
+        _draw_normals(precisions + np.eye(rank), factors, normals)
+        outer = factors[:, :, None] * np.hstack([factors, self.design])[:, None]
+        products[:, :rank, :-1], products[:, :rank, -1] = (
+            np.tensordot(self.observed.T, outer, 1),
+            self.values.T @ factors,
+        )
+        products[:, :, :rank] = products[:, :rank].transpose(0, 2, 1).copy()
+
+
 class FactorModel:
     def __init__(self, design: Floats, values: Floats, rank: int) -> None:
         observed = ~np.isnan(values)
-        self.cells = _Cells.of(design, values, observed)
+        is_dense = observed.mean() > _DENSE
+        self.cells = (
+            _DenseCells(design, np.nan_to_num(values), 1.0 * observed)
+            if is_dense
+            else _Cells.of(design, values, observed)
+        )
         self.rank, self.n_predictors, self.n_observed = rank, design.shape[1], observed.sum(axis=0)
         # For each column, the cross-products of [factors, predictors, value]; only the factors' change.
         self.products = np.zeros((values.shape[1], *[rank + self.n_predictors + 1] * 2))
@@ -62,14 +100,14 @@ class FactorModel:
             self.products[column, rank:, rank:] = fixed.T @ fixed
 
     def chain(self, random: np.random.Generator) -> Iterator[Parameters]:
-        products, rank, n_rows = self.products.copy(), self.rank, len(self.cells.starts) - 1
+        products, rank, n_rows = self.products.copy(), self.rank, self.cells.n_rows
         weights = _WEIGHT_SPREAD * random.standard_normal((len(products), rank + self.n_predictors))
         centres, precisions = np.zeros(weights.shape[1]), np.ones(weights.shape[1])
         noise = np.ones(len(products))
         while True:
             # The generator's own would take as long as the rest of the step.
             for_rows = randomness.normals(random.integers(2**64, size=1, dtype=np.uint64), n_rows * rank)
-            _draw_factors(self.cells, tuple(range(rank)), weights, noise, for_rows.reshape(n_rows, rank), products)
+            self.cells.draw_factors(weights, noise, for_rows.reshape(n_rows, rank), products)
             _draw_weights(products, noise, centres, precisions, random.standard_normal(weights.shape), weights)
             _shift_together(products, noise, centres, weights, random)
             noise = self._draw_noise(products, weights, noise, random)
@@ -167,6 +205,12 @@ def _draw_weights(
             precision[one, one] += precisions[one]
             drawn[one] = products[column, size, one] / noise[column] + precisions[one] * centres[one]
         _draw_normal(precision, drawn, normals, column)
+
+
+@kernel
+def _draw_normals(precisions: Floats, shifts: Floats, normals: Floats) -> None:
+    for row in range(len(shifts)):
+        _draw_normal(precisions[row], shifts[row], normals, row)
 
 
 @step

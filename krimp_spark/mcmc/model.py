@@ -14,9 +14,9 @@ from krimp_spark.kernels.randomness import derive, row_keys
 from krimp_spark.mcmc.chains import ChainRunner, Posterior, Probes, converged
 from krimp_spark.mcmc.donors import Donors
 from krimp_spark.mcmc.layout import Layout
-from krimp_spark.mcmc.mixture.fitting import MOST_FIELDS, Sample, fit_mixture, is_normal, suits_mixture
+from krimp_spark.mcmc.mixture.fitting import Sample, fit_mixture, is_normal, suits_mixture
 from krimp_spark.mcmc.mixture.model import Mixture
-from krimp_spark.mcmc.mixture.starts import completions
+from krimp_spark.mcmc.mixture.starts import START_ROWS, completions, first_rows
 from krimp_spark.mcmc.normal import Parameters, Patterns, completed
 from krimp_spark.mcmc.roles import Roles, assign_roles
 from krimp_spark.mcmc.scales import to_model
@@ -35,7 +35,7 @@ SAMPLE_ROWS = 20_000  # for choosing columns, transforms and donors
 LEAST_KEPT_DRAWS = 20  # so that a saved model can give more imputations than were first asked for
 SHARED_ROWS, SHARED_CELLS = 100_000, 5_000_000  # the driver's budget, once the rows are condensed
 _SHARD_ROWS, _MOST_SHARD_ROWS, _LEAST_SHARDS = 50_000, 200_000, 4
-_FACTOR_ROWS = 400_000
+_FACTOR_ROWS, _FACTOR_CELLS = 400_000, 1_000_000
 _EVIDENCE_PER_TERM = 25  # in a shard; with less, the average of the shards' posteriors is biased
 
 
@@ -71,22 +71,29 @@ def fit(batches: Partitions[pa.RecordBatch], profile: Profile, settings: Setting
         relations = Relations.of(profile.sample, {each.column for each in layout.fields}, settings.mcmc.bounds)
         sample = _mixture_sample(profile, roles, settings)
     if sample and sample.fields == layout.fields:  # the normal then only gives the mixture its starts
-        profile = profile._replace(n_rows=len(profile.keys))
+        rows = profile.sample.filter(
+            kept := first_rows(~np.isnan(read_numbers(profile.sample, layout.fields)), START_ROWS)
+        )
+        profile = profile._replace(n_rows=len(rows), sample=rows, keys=profile.keys[kept])
     posterior, n_shards = _posterior(batches, profile, roles, n_kept, settings)
     donors, mixture = _donors(layout, posterior.mean, profile.sample, settings.seed), None
     if sample:
         with stage("mixture", "Fitting a mixture, since one normal does not fit"):
-            start = _starts(sample, layout, profile.sample, posterior.draws, settings.seed)
+            start = _starts(sample, layout, posterior.draws, settings.seed)
             mixture = fit_mixture(sample, start, n_kept, settings.mcmc.components, settings.seed)
     return NumberModel(layout, posterior, donors, roles.structure.rank, n_shards, mixture, relations), roles
 
 
 def _mixture_sample(profile: Profile, roles: Roles, settings: Settings) -> Sample | None:
     """Return the rows and fields to fit a mixture on, or None if one normal will do. Sparse maps get no mixture."""
-    fields, scales = (part[: roles.structure.n_full] for part in roles.layout[:2])
-    columns = zip(fields, scales, read_numbers(profile.sample, fields).T, strict=True)
-    suitable = {field: scale for field, scale, numbers in columns if suits_mixture(numbers, scale)}
-    if settings.mcmc.components == 1 or not 0 < len(suitable) <= min(MOST_FIELDS, len(profile.keys) // 4):
+    fields, scales, _ = roles.layout
+    suitable = {
+        field: scale
+        for place, (field, scale) in enumerate(zip(fields, scales, strict=True))
+        if (field.key is None or place < roles.structure.n_full)
+        and suits_mixture(read_numbers(profile.sample, [field]), scale)
+    }
+    if settings.mcmc.components == 1 or not 0 < len(suitable) <= len(profile.keys) // 4:
         return None
     sample = Sample.of(profile.sample, suitable, roles.categorical)
     return (
@@ -94,11 +101,9 @@ def _mixture_sample(profile: Profile, roles: Roles, settings: Settings) -> Sampl
     )
 
 
-def _starts(
-    sample: Sample, layout: Layout, rows: pa.RecordBatch, draws: list[Parameters], seed: int
-) -> Callable[[int], Floats]:
+def _starts(sample: Sample, layout: Layout, draws: list[Parameters], seed: int) -> Callable[[int], Floats]:
     """Each of the mixture's chains starts from its own draw of the normal, whose chains are known to have converged."""
-    completion, places = completions(*layout.encode(rows), draws, seed), map(layout.fields.index, sample.fields)
+    completion, places = completions(*layout.encode(sample.rows), draws, seed), map(layout.fields.index, sample.fields)
     columns = [(place, layout.scales[place]) for place in places]
 
     def start(number: int) -> Floats:
@@ -118,8 +123,9 @@ def _posterior(
     until_converged = partial(converged, fields=layout.fields, n_kept=n_kept, max_steps=settings.mcmc.max_steps)
 
     source = in_memory([profile.sample]) if profile.is_whole else batches
-    if roles.structure.rank and profile.n_rows > _FACTOR_ROWS:
-        source, profile = _thinned(source, profile, seed)
+    row_length = np.count_nonzero(~np.isnan(read_numbers(profile.sample, layout.fields))) / len(profile.keys)
+    if roles.structure.rank and profile.n_rows > (n_rows := int(min(_FACTOR_ROWS, _FACTOR_CELLS / row_length))):
+        source, profile = _thinned(source, profile, n_rows, seed)
     with stage("condense", "Condensing the rows"):
         data = None if settings.mcmc.chains == "per-shard" else _statistics(source, runner, profile)
     if data is None and settings.mcmc.chains == "shared":
@@ -162,12 +168,12 @@ def _statistics(
 
 
 def _thinned(
-    batches: Partitions[pa.RecordBatch], profile: Profile, seed: int
+    batches: Partitions[pa.RecordBatch], profile: Profile, n_rows: int, seed: int
 ) -> tuple[Partitions[pa.RecordBatch], Profile]:
-    """Factors cost time for every row in every step. A posterior from fewer rows is wider, so pooling stays valid."""
-    limit = _FACTOR_ROWS / profile.n_rows * 2.0**64
+    """Factors cost time for every cell in every step. A posterior from fewer rows is wider, so pooling stays valid."""
+    limit = n_rows / profile.n_rows * 2.0**64
     fewer = batches.map(lambda batch: batch.filter(derive(row_keys(batch, seed), 0) < limit))
-    return fewer, profile._replace(n_rows=_FACTOR_ROWS)
+    return fewer, profile._replace(n_rows=n_rows)
 
 
 def _count_shards(profile: Profile, roles: Roles) -> int:

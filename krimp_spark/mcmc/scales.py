@@ -19,7 +19,7 @@ _SKEWED = 0.3
 _SPIKE_SHARE, _ZERO_SPIKE_SHARE, _EDGE_SHARE = 0.1, 0.01, 0.005
 _CEILINGS = (1, 100)  # of shares and percentages
 _TAIL = 2  # times the largest value seen
-_SEARCH_ROWS, _SEARCH_COLUMNS = 5_000, 20
+_SEARCH_ROWS, _SEARCH_COLUMNS = 5_000, 16  # a wider table's powers only move together
 _COST_OF_A_POWER = 5  # the log-likelihood that a transform must gain
 
 
@@ -112,7 +112,8 @@ def with_joint_powers(scales: list[Scale], design: Floats, numbers: Floats) -> l
 
     Relations count for more than margins: weights go with the cubes of lengths, and a sum must stay a sum.
     """
-    design, numbers = design[:_SEARCH_ROWS], numbers[:_SEARCH_ROWS]
+    n_rows = _SEARCH_ROWS if len(scales) <= _SEARCH_COLUMNS else _SEARCH_ROWS // 3
+    design, numbers = design[:n_rows], numbers[:n_rows]
     seen = [values[~np.isnan(values)] for values in numbers.T]
     free = [at for at, scale in enumerate(scales) if scale.power != 1]
     free = [at for at in free if len(np.unique(seen[at])) > 1]
@@ -136,7 +137,7 @@ def with_joint_powers(scales: list[Scale], design: Floats, numbers: Floats) -> l
     marginal = [POWERS.index(scales[at].power) for at in free]
     lowered = [tuple(POWERS[max(at - down, 0)] for at in marginal) for down in range(3)]
     best = max([*lowered, *((power,) * len(free) for power in POWERS)], key=penalised_likelihood)
-    for place in range(min(len(free), _SEARCH_COLUMNS)):
+    for place in range(len(free) if len(scales) <= _SEARCH_COLUMNS else 0):
         best = max(((*best[:place], power, *best[place + 1 :]) for power in POWERS), key=penalised_likelihood)
     return scales_with(best)
 

@@ -72,7 +72,8 @@ def unfilled_notes(result: Imputation) -> Iterator[str]:
         "Left null, because there is no observed value to learn from": (n_options == 0) & ~is_glob,
         "Not filled, because no known member matches": (n_options == 0) & is_glob,
         "Not filled, or not fully, because too few rows outside a gap show these members": (
-            (plan.completer.kinds.options.lengths < n_options) & ~np.isin(kinds, list(plan.told_apart))
+            (plan.completer.kinds.options.lengths < n_options)
+            & ~np.isin(kinds, [*plan.told_apart, *plan.model.inputs_only])
         ),
     }
     for reason, applies in reasons.items():

@@ -177,7 +177,9 @@ def test_sparse_columns_cost_the_others_nothing(random):
         pa.map_(pa.string(), pa.float64()),
     )
     columns = {name: np.where(rows % 7 == at, np.nan, cells) for at, (name, cells) in enumerate(truth.items())}
-    filling, _ = fitted({"dwell": dwell, **columns, **sparse, "plan": np.where(is_paid, "paid", "free")})
+    filling, _ = fitted(
+        {"dwell": dwell, **columns, **sparse, "plan": np.where(is_paid, "paid", "free")}, fill_absent_keys=True
+    )
     drawn = filling.draw(0)
     assert (drawn[:, :4] - np.column_stack(list(truth.values())))[filling.holes[:, :4]].std() < 0.3
     lacking = filling.holes[:, -1]

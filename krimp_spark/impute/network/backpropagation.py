@@ -31,6 +31,7 @@ class TrainingSet(NamedTuple):
     rows: Rows
     kinds: HoleKinds
     item_columns: Ints  # [item]: its column, which is also the kind of a null in that column
+    is_target: Flags  # [kind]: whether it is predicted; a cell that is not is only an input, and stays masked if it is
     masks: Itemsets  # [mask]: its kinds of hole
     masked_members: Itemsets  # [mask]: the set members that it hides
     mask_choices: Ints  # masks to draw from, each repeated in proportion to its probability
@@ -145,7 +146,7 @@ def _backpropagate_row(work: _Workspace, data: TrainingSet, row: int, mask: int,
 
     for were_masked in range(2):
         for kind in range(n_columns):
-            if work.values[kind] != _NO_VALUE and work.is_masked[kind] == were_masked:
+            if data.is_target[kind] and work.values[kind] != _NO_VALUE and work.is_masked[kind] == were_masked:
                 if not were_masked:
                     _replace_input(work, work.values[kind], first_kind + kind)
                 loss += _predict_cell(work, data.kinds.options, kind, key)
@@ -153,8 +154,9 @@ def _backpropagate_row(work: _Workspace, data: TrainingSet, row: int, mask: int,
     loss += _predict_members(work, data, mask, visit, key)
 
     for item in items:
-        work.values[data.item_columns[item]], work.is_masked[data.item_columns[item]] = _NO_VALUE, False
-        _add_input(work, item, -1)
+        kind = data.item_columns[item]
+        _add_input(work, first_kind + kind if work.is_masked[kind] and not data.is_target[kind] else item, -1)
+        work.values[kind], work.is_masked[kind] = _NO_VALUE, False
     for kind in own_holes:
         _add_input(work, first_kind + kind, -1)
     for kind in mask_holes:

@@ -49,7 +49,9 @@ def choosers(networks: list[Network], problem: Problem, settings: Settings, defa
     """Return a completer for each network. `default_choice` applies to one imputation, unless a choice is set."""
     choice = settings.impute.choice or ("draw" if len(networks) > 1 else default_choice)
     n_shards = -(-problem.profile.n_rows // settings.impute.shard_rows)
-    return [Chooser(each, problem.kinds, choice, at, n_shards) for at, each in enumerate(networks, FINAL_STREAM)]
+    return [
+        Chooser(each, problem.network_kinds, choice, at, n_shards) for at, each in enumerate(networks, FINAL_STREAM)
+    ]
 
 
 def _training_set(known: Rows, problem: Problem) -> TrainingSet:
@@ -65,7 +67,10 @@ def _training_set(known: Rows, problem: Problem) -> TrainingSet:
     masks, rows_vanish = repeated.distinct(), problem.calibration.vanished > 0
     members = hidden_items(masks.keep_entries(~kinds.is_cell[masks.items]), kinds)
     item_columns = problem.vocabulary.item_columns
-    return TrainingSet(known, problem.all_kinds, item_columns, masks, members, repeated.classes(), rows_vanish)
+    is_target = ~np.isin(np.arange(len(kinds.is_cell)), problem.inputs_only)
+    return TrainingSet(
+        known, problem.all_kinds, item_columns, is_target, masks, members, repeated.classes(), rows_vanish
+    )
 
 
 def _calibrated(networks: list[Network], problem: Problem) -> list[Network]:
@@ -76,7 +81,7 @@ def _calibrated(networks: list[Network], problem: Problem) -> list[Network]:
     rows, hidden, _ = problem.calibration
     for stream in range(_ROUNDS):
         parts = np.array_split(np.arange(rows.size), len(networks))
-        drawing = (Chooser(network, problem.kinds, "draw", stream) for network in networks)
+        drawing = (Chooser(network, problem.network_kinds, "draw", stream) for network in networks)
         expected = sum(each.choose(rows.take(part)).expected for each, part in zip(drawing, parts, strict=True))
         shifts = np.log((hidden + _SMOOTHING) / (expected + _SMOOTHING)) * problem.vocabulary.is_member * _DAMPING
         networks = [each._replace(output_biases=(each.output_biases + shifts).astype(np.float32)) for each in networks]

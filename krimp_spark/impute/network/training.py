@@ -67,7 +67,9 @@ class Trainer(NamedTuple):
         optimiser.prior_mean[-shape[0] :], optimiser.average[:] = network.output_biases, optimiser.parameters
 
         n_epochs = min(max(_EPOCHS, _LEAST_VISITS // n_rows), _MOST_EPOCHS, max(1, _MOST_VISITS // n_rows))
-        n_epochs *= bool(len(data.masked_members.items) or data.kinds.is_cell[data.item_columns].any())
+        n_epochs *= bool(
+            len(data.masked_members.items) or (data.kinds.is_cell & data.is_target)[data.item_columns].any()
+        )
         batch_size = int(np.clip(n_rows // 30, 8, np.clip(len(optimiser.parameters) // 2000, 64, 512)))
         best, losses = optimiser.average.copy(), []
         for epoch in range(n_epochs):

@@ -11,13 +11,15 @@ import numpy as np
 
 from krimp_spark.kernels.arrays import Floats, Ints
 from krimp_spark.mcmc.mixture.completion import complete
-from krimp_spark.mcmc.mixture.parameters import CurveTerms, Draw, Regressions, extended
+from krimp_spark.mcmc.mixture.parameters import WAVE, CurveTerms, Draw, Regressions, extended
 from krimp_spark.mcmc.mixture.regressions import Priors, redraw
 from krimp_spark.mcmc.mixture.selection import Structure
 from krimp_spark.mcmc.mixture.shares import drawn_log_shares
 
 _STAGES = ((1_000, 25), (4_000, 15), (10**9, 3))  # the most rows, and the steps; early steps need few rows
 _CURVED_ROWS, _CURVED_STEPS = 10_000, (2, 8)  # rows times steps; and the fewest and most steps
+_PROPOSALS = 16
+_MANY_ROWS, _FEW_PROPOSALS = 5_000, 4  # with so many rows, the straight pieces follow all curves closely but waves
 _ROUNDS = 4  # of the P-step, where its regressions are new
 
 
@@ -71,7 +73,8 @@ def run_chain(
 
     curved.variances[:], curved.effects[:] = straight.variances, straight.effects
     priors = structure.with_slots_for_terms(priors)
-    draw = draw._replace(curved=curved)
+    is_close = len(start) >= _MANY_ROWS and WAVE not in structure.terms.kinds
+    draw = draw._replace(curved=curved, n_proposals=_FEW_PROPOSALS if is_close else _PROPOSALS)
     p_step(curved, structure.terms, 3 * _ROUNDS)
     for _ in range(np.clip(_CURVED_ROWS // len(start), *_CURVED_STEPS)):
         rows, components = completed_rows(draw, structure.terms, data, len(start), random)

@@ -18,7 +18,6 @@ from krimp_spark.kernels.decorators import vector_kernel, vector_step
 from krimp_spark.kernels.randomness import mix, normal, uniform
 from krimp_spark.mcmc.mixture.parameters import CurveTerms, Draw, Regressions, extend
 
-_PROPOSALS = 16
 _NEGLIGIBLE = 25  # a component whose log-density is this far below the best one's gets no weight
 
 
@@ -56,7 +55,7 @@ def complete(
     and key. Each has the right distribution, and together they are spread more evenly than independent draws are.
     """
     is_missing, width, n_components = np.isnan(values), values.shape[1], len(draw.log_weights)
-    n_proposals = max(_PROPOSALS * bool(draw.curved.sizes.any()), n_kept)
+    n_proposals = max(draw.n_proposals, n_kept)
     work = _Workspace(
         np.empty(width, np.int64),
         np.full(1 + width, -1),

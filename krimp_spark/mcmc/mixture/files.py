@@ -29,7 +29,7 @@ def save_mixture(mixture: Mixture | None, folder: Location) -> dict[str, Any] | 
     ]
     write_part(folder / _FIELDS, pa.Table.from_pylist(fields))
     draws = [
-        {"log_weights": draw.log_weights, "log_shares": draw.log_shares.ravel()}
+        {"log_weights": draw.log_weights, "log_shares": draw.log_shares.ravel(), "proposals": [draw.n_proposals]}
         | {f"{fit}_{name}": part.ravel() for fit in _FITS for name, part in getattr(draw, fit)._asdict().items()}
         for draw in mixture.draws
     ]
@@ -73,4 +73,10 @@ def _draw(parts: dict[str, Any], width: int, n_levels: int) -> Draw:
         )
         for fit in _FITS
     )
-    return Draw(parts["log_weights"], parts["log_shares"].reshape(n_levels, n_components), straight, curved)
+    return Draw(
+        parts["log_weights"],
+        parts["log_shares"].reshape(n_levels, n_components),
+        straight,
+        curved,
+        max(int(parts["proposals"][0]), 1),
+    )

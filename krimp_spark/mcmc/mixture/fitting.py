@@ -15,13 +15,14 @@ from krimp_spark.mcmc.mixture.matching import Matching, is_discrete
 from krimp_spark.mcmc.mixture.model import Mixture
 from krimp_spark.mcmc.mixture.parameters import Draw
 from krimp_spark.mcmc.mixture.selection import Completed, Structure, choose_structure, fits_one_normal
-from krimp_spark.mcmc.mixture.starts import completions, quick_normal
+from krimp_spark.mcmc.mixture.starts import first_rows, quick_completions
 from krimp_spark.mcmc.scales import Scale, to_model
 from krimp_spark.partitions.threads import N_THREADS
 from krimp_spark.tables.numbers import Field, read_numbers
 from krimp_spark.tables.times import DAY, WEEK, YEAR, is_moment, is_time
 
-LEAST_OBSERVED, MOST_FIELDS = 30, 100
+LEAST_OBSERVED = 30
+_MOST_CELLS = 600_000  # that are fitted on; a wide table's regressions have no more predictors than a narrow one's
 _AVERAGED_ROWS, _LEAST_AVERAGED, _MOST_AVERAGED = 60_000, 4, 20  # rows times draws; and draws
 _PERIODS = np.array([DAY / 2, DAY, WEEK / 3, WEEK / 2, WEEK, YEAR / 2, YEAR])  # three waves give any weekly pattern
 
@@ -36,11 +37,13 @@ class Sample(NamedTuple):
     levels: Ints
     frequencies: dict[int, Floats]  # of the calendar's cycles in each date's field, on the model's scale
     is_time: list[bool]
+    rows: pa.RecordBatch
 
     @classmethod
     def of(cls, rows: pa.RecordBatch, scales: dict[Field, Scale], categorical: Iterable[str]) -> Sample:
-        """A column with both signs loses its power, which would only bend it around zero."""
+        """Take enough of these random rows. A column with both signs loses its power, which only bends it at zero."""
         fields = list(scales)
+        rows = rows.filter(first_rows(~np.isnan(read_numbers(rows, fields)), _MOST_CELLS // len(fields)))
         numbers, kinds = read_numbers(rows, fields), [rows[field.column].type for field in fields]
         own, frequencies = list(scales.values()), {}
         for place, observed in enumerate(values[~np.isnan(values)] for values in numbers.T):
@@ -51,7 +54,7 @@ class Sample(NamedTuple):
                 frequencies[place] = 2 * np.pi * own[place].spread / _PERIODS[is_seen]
         categories = choose_categories(rows, categorical, to_model(own, numbers))
         return cls(
-            fields, own, categories, numbers, levels_of(rows, categories), frequencies, list(map(is_time, kinds))
+            fields, own, categories, numbers, levels_of(rows, categories), frequencies, list(map(is_time, kinds)), rows
         )
 
     @property
@@ -73,8 +76,7 @@ def suits_mixture(numbers: Floats, scale: Scale) -> bool:
 
 def is_normal(sample: Sample, is_whole_table: bool, seed: int) -> bool:
     """A small table gets a mixture at the slightest sign, because there it costs little time."""
-    design, normal = quick_normal(sample.values, sample.levels)
-    completion = completions(design, sample.values, [normal.mode[0]], seed)(0)
+    completion = quick_completions(sample.values, sample.levels, 1, seed)(0)
     return fits_one_normal(sample.with_fills(completion), 0.05 if is_whole_table else 1e-4)
 
 
@@ -90,7 +92,7 @@ def fit_mixture(
     That completion flattens curves. So a pilot chain completes the rows again, and the structure is chosen from those.
     """
     n_rows, width = sample.numbers.shape
-    n_components = min(most_components, 4 * (width + 1), max(n_rows // 12, 2), max(800 // width, 8))
+    n_components = min(most_components, 4 * (width + 1), max(n_rows // 12, 2), max(400 // width, 4))
     pilot, *streams = np.random.default_rng([seed, n_components]).spawn(1 + n_draws)
     discrete = [place for place in range(width) if is_discrete(sample.observed(place), sample.scales[place])]
     data = TrainingRows(sample.values, sample.levels, level_starts(sample.categories), _gaps(sample, discrete))

@@ -16,7 +16,7 @@ from krimp_spark.mcmc.mixture.parameters import CurveTerms, Draw
 from krimp_spark.mcmc.scales import Scale, to_model
 from krimp_spark.tables.numbers import Field, read_numbers
 
-PER_DRAW = 16  # values that a hole gets from each draw of the parameters, where it is to be summarised
+_PER_DRAW = 12  # values that a hole gets from each draw of the parameters, where it is to be summarised
 _SUMMARY_STREAM = 1 << 23
 _CELLS = 2_000_000  # drawn values that are held at once
 
@@ -69,10 +69,10 @@ class MixtureFilling:
     def summaries(self, functions: Sequence[Callable[[Floats, slice], Floats]]) -> list[Floats]:
         """Summarise many values of each hole. A function takes some holes' values [hole, value], and their numbers."""
         draws, n_done = range(self.mixture.n_averaged), 0
-        step = max(_CELLS // (len(draws) * PER_DRAW * self.holes.shape[1]), 1)
+        step = max(_CELLS // (len(draws) * _PER_DRAW * self.holes.shape[1]), 1)
         results = np.empty((len(functions), np.count_nonzero(self.holes)))
         for first in range(0, len(self._keys), step):
-            samples = self.samples(draws, PER_DRAW, _SUMMARY_STREAM, slice(first, first + step))
+            samples = self.samples(draws, _PER_DRAW, _SUMMARY_STREAM, slice(first, first + step))
             holes, n_done = slice(n_done, n_done + len(samples)), n_done + len(samples)
             results[:, holes] = [function(samples, holes) for function in functions]
         return list(map(self._as_matrix, results))

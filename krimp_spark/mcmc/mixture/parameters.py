@@ -52,6 +52,7 @@ class Draw(NamedTuple):
     log_shares: Floats  # [level, component]: the probability of the level among its category's
     straight: Regressions
     curved: Regressions
+    n_proposals: int = 1  # for one value from the curved regressions
 
 
 @step

@@ -48,7 +48,7 @@ def naive_loss(network, data, chosen):
         gaps = own_holes + [kind for kind in mask if kind > 1]
         if data.rows_vanish and masked_members and max(shown, default=0) < 5:
             continue
-        for kind in sorted(cells, key=masked.__contains__):
+        for kind in filter(data.is_target.__getitem__, sorted(cells, key=masked.__contains__)):
             masked, values = [other for other in masked if other != kind], KINDS.options.at(kind)
             shares = probabilities(network, shown - {cells[kind]}, [*gaps, *masked, kind], values)
             loss -= np.log(shares[cells[kind] - values[0]])
@@ -61,17 +61,20 @@ def naive_loss(network, data, chosen):
     return loss
 
 
-def training_set(mask, masked_members, rows_vanish=False):
+def training_set(mask, masked_members, rows_vanish=False, is_target=True):
     observed = [[1, 3, 5, 7], [0, 4, 6, 7], [2, 5, 6], [4], [0, 3, 5, 6]]
     rows, masks = as_rows(observed, [[], [], [1], [0], [3]]), (Itemsets.of([mask]), Itemsets.of([masked_members]))
-    return TrainingSet(rows, KINDS, ITEM_COLUMNS, *masks, np.zeros(1, int), rows_vanish)
+    return TrainingSet(
+        rows, KINDS, ITEM_COLUMNS, np.array([True, is_target, True, True]), *masks, np.zeros(1, int), rows_vanish
+    )
 
 
-@pytest.mark.parametrize("rows_vanish", [False, True])
+@pytest.mark.parametrize(("rows_vanish", "is_target"), [(False, True), (True, True), (False, False)])
 @pytest.mark.parametrize(("mask", "masked_members"), [([], []), ([0], []), ([1, 3], [6, 7]), ([0, 1, 2], [5, 6, 7])])
-def test_backpropagation_gives_the_loss_and_its_gradient(mask, masked_members, rows_vanish):
+def test_backpropagation_gives_the_loss_and_its_gradient(mask, masked_members, rows_vanish, is_target):
     flat, slopes, chosen = parameters(), np.zeros_like(parameters()), np.arange(40) % 5
-    network, gradient, data = network_of(flat), network_of(slopes), training_set(mask, masked_members, rows_vanish)
+    network, gradient = network_of(flat), network_of(slopes)
+    data = training_set(mask, masked_members, rows_vanish, is_target)
     assert backpropagate(network, gradient, data, chosen, 0, False) == pytest.approx(
         naive_loss(network, data, chosen), 1e-5
     )

@@ -35,7 +35,7 @@ def test_a_step_is_adams():
 def test_an_epoch_is_a_smoothed_step_for_each_batch():
     kinds, nothing = HoleKinds(Itemsets.of([[0, 1, 2], [3, 4]]), np.ones(2, bool)), Itemsets.of([[]])
     rows, runs = as_rows([[row % 3, 3 + row % 2] for row in range(10)]), Itemsets.of([[0, 1, 2]])
-    data = TrainingSet(rows, kinds, np.array([0, 0, 0, 1, 1]), nothing, nothing, np.zeros(1, int), False)
+    data = TrainingSet(rows, kinds, np.array([0, 0, 0, 1, 1]), kinds.is_cell, nothing, nothing, np.zeros(1, int), False)
     start = np.random.default_rng(0).random((6, Network.size(5, 2)), np.float32) / 10
     fast, slow = _Optimiser(*start.copy()), _Optimiser(*start.copy())
     _epoch(
