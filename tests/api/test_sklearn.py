@@ -73,7 +73,8 @@ def test_an_array_may_hold_categories_and_may_be_drawn_for():
 
 
 def test_they_do_not_import_spark():
-    program = "import sys, krimp_spark.sklearn as own; own.McmcImputer().fit_transform([[1], [2], [4.5]]); print(*sys.modules)"
+    program = "from krimp_spark.sklearn import *; McmcImputer().fit_transform([[1], [2], [4.5]])"
+    program += "; import sys; print(*sys.modules)"
     assert "pyspark" not in subprocess.check_output([sys.executable, "-c", program], text=True).split()
 
 

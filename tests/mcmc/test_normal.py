@@ -12,7 +12,7 @@ from scipy import signal, stats
 from krimp_spark.kernels.randomness import normals, row_keys
 from krimp_spark.mcmc.augmentation import Augmentation
 from krimp_spark.mcmc.diagnostics import diagnose
-from krimp_spark.mcmc.factors import FactorModel, _draw_factors, _draw_weights
+from krimp_spark.mcmc.factors import FactorModel, _draw_weights
 from krimp_spark.mcmc.normal import Parameters, Patterns, completed, hole_scatter, hole_spreads
 from krimp_spark.mcmc.statistics import SufficientStatistics, triangular_factor
 from krimp_spark.mcmc.terms import Terms
@@ -112,12 +112,14 @@ def test_the_p_step_draws_from_the_known_posterior_of_complete_data():
     assert stats.kstest((drawn - fitted) / errors, stats.t(17).cdf).pvalue.min() > 1e-3
 
 
-def test_factor_steps_equal_the_textbook():
+@pytest.mark.parametrize("is_dense", [False, True])
+def test_factor_steps_equal_the_textbook(monkeypatch, is_dense):
+    monkeypatch.setattr("krimp_spark.mcmc.factors._DENSE", 1 - is_dense)
     _, design, values = example(5, 40, 9, 0.4)
     model, random = FactorModel(design, values, 3), np.random.default_rng(0)
     weights, noise, draws = random.standard_normal((9, 5)), random.random(9) + 0.5, random.standard_normal((40, 3))
     by_length = np.argsort(np.sum(~np.isnan(values), axis=1), kind="stable")
-    _draw_factors(model.cells, (0, 1, 2), weights, noise, draws[by_length], model.products)
+    model.cells.draw_factors(weights, noise, draws if is_dense else draws[by_length], model.products)
     assert model.products == pytest.approx(naive.factor_products(design, values, weights, noise, draws))
 
     centres, precisions, draws = random.standard_normal(5), random.random(5), random.standard_normal((9, 5))

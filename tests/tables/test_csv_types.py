@@ -153,7 +153,7 @@ def test_rows_of_totals_and_of_units_are_no_data(table, rows):
 def test_a_last_row_that_is_no_total_is_kept_or_named(table):
     assert len(table([*SALES, ["", "900", "99"]])) == 12
     assert len(table([*SALES, ["Total", "5", "1"], ["s1", "5", "1"], ["Total", "5", "1"]])) == 14
-    with pytest.raises(InputError, match="'Average, 43.5, 2', which looks like totals"):
+    with pytest.raises(InputError, match=r"'Average, 43\.5, 2', which looks like totals"):
         table([*SALES, ["Average", "43.5", "2"]])
 
 

@@ -71,7 +71,7 @@ class Sample(NamedTuple):
 
 def suits_mixture(numbers: Floats, scale: Scale) -> bool:
     """Whether a column has enough values, and varies."""
-    return np.count_nonzero(~np.isnan(numbers)) >= LEAST_OBSERVED and scale.spread < np.inf
+    return int(np.sum(~np.isnan(numbers))) >= LEAST_OBSERVED and scale.spread < np.inf
 
 
 def is_normal(sample: Sample, is_whole_table: bool, seed: int) -> bool:

@@ -41,7 +41,7 @@ class Mixture(NamedTuple):
 
     @property
     def columns(self) -> list[str]:
-        return list(dict.fromkeys(each.column for each in (*self.fields, *self.categories)))
+        return list(dict.fromkeys([each.column for each in self.fields] + [each.column for each in self.categories]))
 
 
 class MixtureFilling:

@@ -1,6 +1,7 @@
 """The row of totals that spreadsheets put below a table."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping
 
 import numpy as np
@@ -23,7 +24,7 @@ Cells = Mapping[str, str | None]  # one row's texts, by column
 def is_labelled(row: Cells, columns: Mapping[str, Shapes], n_files: int) -> bool:
     """Whether a row has numbers, and a word such as "Total" that is no ordinary value of its column."""
     labels = {name: text for name, text in row.items() if text and _LABEL.fullmatch(text)}
-    is_rare = [(columns[name].counts or {}).get(text, 0) <= n_files for name, text in labels.items()]
+    is_rare = [(columns[name].counts or Counter())[text] <= n_files for name, text in labels.items()]
     return any(is_rare) and any(text and NumberShape.of(text) for text in row.values())
 
 
