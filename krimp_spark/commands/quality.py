@@ -23,7 +23,7 @@ def check_quality(command: str, counts: Mapping[str, Any], metrics: Mapping[str,
 def check_drift(drift: Drift | None, wanted: QualitySettings) -> None:
     if drift and wanted.max_drift_percent is not None and drift.percent > wanted.max_drift_percent:
         raise InputError(
-            f"quality.max_drift_percent is {wanted.max_drift_percent:g}, and the rows take {drift.percent:.2g}% "
+            f"quality.max_drift_percent is {wanted.max_drift_percent:g}, and the rows take {drift.percent:,.1f}% "
             f"more bits than the model's own, because these columns have changed: {', '.join(drift.columns[:10])}. "
             "Nothing was filled. Check the input, or fit a new model."
         )

@@ -1,7 +1,8 @@
 """Whether a stored model suits a new table: its patterns must compress new rows as well as they did held-out ones.
 
-A column's cost in a row is the row's length in bits, less its length without that column. A column that has changed
-breaks the patterns that held it, and so costs more. Holes are filled first, so that their number makes no difference.
+A cell's cost is the bits that it takes given the rest of its row, where each value has a probability in proportion to
+2 ** -length of the row with it. A set's cost is what the row saves without it. A column that has changed no longer
+fits its patterns, and so costs more. Holes are filled first, so that their number makes no difference.
 """
 
 from collections.abc import Collection
@@ -10,20 +11,30 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import chdtri, xlogy
 
-from krimp_spark.codetable.cover import BIT, Coder, move_to, new_coder, put, remove, row_length
+from krimp_spark.codetable.cover import (
+    BIT,
+    Coder,
+    completes_pattern,
+    length_with,
+    move_to,
+    new_coder,
+    put,
+    remove,
+    row_length,
+)
 from krimp_spark.codetable.pipeline import compress
 from krimp_spark.codetable.table import CodeTable
 from krimp_spark.impute.groups import Filler, GroupedFiller
 from krimp_spark.itemsets.rows import Rows
 from krimp_spark.itemsets.sets import Itemsets
 from krimp_spark.itemsets.vocabulary import Vocabulary
-from krimp_spark.kernels.arrays import Floats, Ints
-from krimp_spark.kernels.decorators import kernel
+from krimp_spark.kernels.arrays import Flags, Floats, Ints
+from krimp_spark.kernels.decorators import kernel, step
 from krimp_spark.partitions.threads import in_memory
 from krimp_spark.settings.schema import KrimpSettings
 
 _SELECTION_ROWS, _CANDIDATES = 5_000, 20_000
-_LEAST_ROWS, _MOST_CELLS = 30, 500_000
+_LEAST_ROWS, _MOST_TRIALS = 30, 4_000_000  # the latter is rows times items
 _SIGNIFICANCE = 1e-6  # of one column's test
 _LEAST_BITS = 0.05  # by which a column must have changed in the average row
 _PARTNER_SHARE = 0.7  # a column's partners in its patterns cost more too, but seldom this much of what it does
@@ -71,12 +82,19 @@ class Sampled(NamedTuple):
 
     def completed(self, chosen: slice) -> tuple[Rows, Itemsets]:
         """Return some rows as they are, and their items once the holes are filled, both without the unchecked."""
-        rows = self.rows.take(np.arange(self.rows.size)[chosen][: _MOST_CELLS // len(self.vocabulary.columns)])
+        rows = self.rows.take(
+            np.arange(self.rows.size)[chosen][: max(_MOST_TRIALS // self.vocabulary.size, 10 * _LEAST_ROWS)]
+        )
         is_checked = np.array([name not in self.unchecked for name, _ in self.vocabulary.columns])[
             self.vocabulary.item_columns
         ]
         completer = self.completer.outside_gaps if isinstance(self.completer, GroupedFiller) else self.completer
-        items = rows.observed.union(completer._replace(choice="draw").fills(rows))
+        # A value that the model lacks is filled in as a hole is. Otherwise its partners would take the blame.
+        lacks = np.tile([not column.is_set for column in self.vocabulary.columns], (rows.size, 1))
+        lacks[rows.observed.owners, self.vocabulary.item_columns[rows.observed.items]] = False
+        owners, columns = np.argwhere(lacks).T.copy()
+        holes = Itemsets.from_pairs(owners, columns, rows.size)
+        items = rows.observed.union(completer._replace(choice="draw").fills(rows._replace(holes=holes)))
         return rows, items.keep_entries(is_checked[items.items])
 
 
@@ -128,8 +146,9 @@ def _shift(old: Costs, new: Costs, vocabulary: Vocabulary, position: int) -> flo
 
 
 def _costs(table: CodeTable, vocabulary: Vocabulary, rows: Rows, completed: Itemsets) -> Costs:
-    width = len(vocabulary.columns)
-    lengths, bits = _column_bits(new_coder(table), completed, vocabulary.item_columns, width)
+    width, is_set = len(vocabulary.columns), np.array([column.is_set for column in vocabulary.columns])
+    values = Itemsets.of(map(vocabulary.items_of, range(width)))
+    lengths, bits = _column_bits(new_coder(table), completed, vocabulary.item_columns, values, is_set)
     is_known, nulls = np.ones(bits.shape, bool), rows.holes.keep_entries(rows.holes.items < width)
     is_known[nulls.owners, nulls.items] = False
     counts = np.maximum(is_known.sum(axis=0), 1)
@@ -140,18 +159,35 @@ def _costs(table: CodeTable, vocabulary: Vocabulary, rows: Rows, completed: Item
 
 
 @kernel
-def _column_bits(coder: Coder, rows: Itemsets, item_columns: Ints, width: int) -> tuple[Floats, Floats]:
-    """Return each row's length, and each column's cost in it as [row, column]."""
-    lengths, bits = np.empty(len(rows.counts)), np.zeros((len(rows.counts), width))
+def _column_bits(
+    coder: Coder, rows: Itemsets, item_columns: Ints, values: Itemsets, is_set: Flags
+) -> tuple[Floats, Floats]:
+    """Return each row's length, and each column's cost in it as [row, column]. `values` has each column's items."""
+    lengths, bits = np.empty(len(rows.counts)), np.zeros((len(rows.counts), len(is_set)))
     for row in range(len(lengths)):
         move_to(coder, rows, row - 1, row)
-        lengths[row], items = row_length(coder) / BIT, rows.items[rows.starts[row] : rows.starts[row + 1]]
-        for column in range(width):
-            for item in items:
-                if item_columns[item] == column:
-                    remove(coder, item)
-            bits[row, column] = lengths[row] - row_length(coder) / BIT
-            for item in items:
-                if item_columns[item] == column:
-                    put(coder, item)
+        length, items = row_length(coder), rows.items[rows.starts[row] : rows.starts[row + 1]]
+        lengths[row] = length / BIT
+        for column in np.unique(item_columns[items]):
+            own = items[item_columns[items] == column]
+            for item in own:
+                remove(coder, item)
+            if is_set[column]:
+                bits[row, column] = (length - row_length(coder)) / BIT
+            else:
+                bits[row, column] = _cell_bits(
+                    coder, values.items[values.starts[column] : values.starts[column + 1]], length
+                )
+            for item in own:
+                put(coder, item)
     return lengths, bits
+
+
+@step
+def _cell_bits(coder: Coder, values: Ints, length: int) -> float:
+    """The coder holds a row without one cell, whose own value makes it `length` long."""
+    without, total = row_length(coder), 0.0
+    for value in values:
+        other = length_with(coder, value) if completes_pattern(coder, value) else without + coder.item_length[value]
+        total += np.exp2((length - other) / BIT)
+    return np.log2(total)

@@ -54,7 +54,10 @@ class NumberModel(NamedTuple):
     @property
     def categorical(self) -> list[str]:
         """The columns that it knows as categories."""
-        return [*self.layout.levels, *(each.column for each in (self.mixture.categories if self.mixture else ()))]
+        return [
+            *self.layout.levels,
+            *(each.column for each in (self.mixture.categories if self.mixture else ()) if not each.part),
+        ]
 
     @property
     def columns(self) -> list[str]:

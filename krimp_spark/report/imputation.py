@@ -94,7 +94,7 @@ def unfilled_notes(result: Imputation) -> Iterator[str]:
 def drift_notes(drift: Drift | None) -> Iterator[str]:
     if drift and drift.columns:
         yield (
-            f"The model may not suit this table, whose rows take {drift.percent:.2g}% more bits than its own did. "
+            f"The model may not suit this table, whose rows take {drift.percent:,.1f}% more bits than its own did. "
             f"These columns have changed: {shorten(', '.join(drift.columns), _LONGEST_LIST)}. "
             "Check them, or fit a new model."
         )

@@ -47,7 +47,7 @@ def test_a_changed_column_is_named_and_can_fail_the_job(cli, model, tmp_path, na
     assert name in cli.fails("impute", file, "--model", model, config="[quality]\nmax_drift_percent = 5")
 
 
-def test_a_columns_cost_is_what_the_row_saves_without_it():
+def test_a_columns_cost_is_its_code_length_given_the_rest_of_its_row():
     rows, columns = patterned_rows(0, 60, 12, 3), np.arange(12) % 5
     patterns = Itemsets.of(
         sorted({tuple(row[:size]) for row in rows[:9] for size in (2, 3) if len(row) > 2}, key=len)[::-1]
@@ -62,7 +62,15 @@ def test_a_columns_cost_is_what_the_row_saves_without_it():
                 items, total = items - set(pattern), total + bits[12 + place]
         return total + sum(bits[item] for item in items)
 
-    lengths, costs = _column_bits(new_coder(table), Itemsets.of(rows), columns, 5)
-    without = [[length({item for item in row if columns[item] != column}) for column in range(5)] for row in rows]
+    def cost(row, column):
+        rest = {item for item in row if columns[item] != column}
+        if column == 0 or rest == set(row):
+            return length(set(row)) - length(rest)
+        return np.log2(
+            sum(2 ** (length(set(row)) - length(rest | {item})) for item in np.flatnonzero(columns == column))
+        )
+
+    values = Itemsets.of(np.flatnonzero(columns == column) for column in range(5))
+    lengths, costs = _column_bits(new_coder(table), Itemsets.of(rows), columns, values, np.arange(5) == 0)
     assert lengths == pytest.approx([length(set(row)) for row in rows], abs=1e-5)
-    assert lengths[:, None] - costs == pytest.approx(np.array(without), abs=1e-5)
+    assert costs == pytest.approx(np.array([[cost(row, column) for column in range(5)] for row in rows]), abs=1e-5)

@@ -11,18 +11,23 @@ from krimp_spark.itemsets.vocabulary import value_counts
 from krimp_spark.kernels.arrays import Floats, Ints, starts_of
 from krimp_spark.kernels.spellings import merged_spellings
 from krimp_spark.tables.rules import places_among
+from krimp_spark.tables.times import DAY, WEEK, as_seconds, calendar_part
 
 _MOST_CATEGORIES, _MOST_VALUES, _MOST_MEMBERS, _LEAST_COUNT = 24, 200, 100, 3
 
 
 class Category(NamedTuple):
-    """A categorical column, or one member of a set column. A last level holds all that `values` lacks, nulls too."""
+    """A categorical column, one member of a set column, or a date's weekday or hour.
+
+    A last level holds all that `values` lacks, nulls too.
+    """
 
     column: str
     values: list[str]
+    part: str = ""  # of the calendar
 
     def levels(self, batch: pa.RecordBatch) -> Ints:
-        cells = batch[self.column]
+        cells = calendar_part(batch[self.column], self.part) if self.part else batch[self.column]
         if not pa.types.is_list(cells.type):
             return places_among(cells, [*self.values]) % (len(self.values) + 1)
         owners = np.repeat(np.arange(len(cells)), cells.value_lengths().fill_null(0))
@@ -55,6 +60,14 @@ def choose_categories(sample: pa.RecordBatch, columns: Iterable[str], values: Fl
 
     found = [category for name in columns for category in _categories_in(name, sample[name])]
     return found if len(found) <= _MOST_CATEGORIES else sorted(found, key=explained)[-_MOST_CATEGORIES:]
+
+
+def calendar_categories(name: str, moments: pa.Array) -> Iterator[Category]:
+    """Yield the weekday and the hour of some dates, if they vary and come round several times."""
+    for part, period in {"weekday": WEEK, "hour": DAY}.items():
+        values = sorted(calendar_part(moments, part).drop_null().unique().to_pylist())
+        if len(values) > 1 and np.ptp(as_seconds(moments.drop_null())) > 3 * period:
+            yield Category(name, values, part)
 
 
 def _categories_in(name: str, cells: pa.Array) -> Iterator[Category]:

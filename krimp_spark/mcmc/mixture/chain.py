@@ -17,7 +17,7 @@ from krimp_spark.mcmc.mixture.selection import Structure
 from krimp_spark.mcmc.mixture.shares import drawn_log_shares
 
 _STAGES = ((1_000, 25), (4_000, 15), (10**9, 3))  # the most rows, and the steps; early steps need few rows
-_CURVED_ROWS, _CURVED_STEPS = 10_000, (2, 8)  # rows times steps; and the fewest and most steps
+_CURVED_ROWS, _CURVED_STEPS = 20_000, (2, 8)  # rows times steps; and the fewest and most steps
 _PROPOSALS = 16
 _MANY_ROWS, _FEW_PROPOSALS = 5_000, 4  # with so many rows, the straight pieces follow all curves closely but waves
 _ROUNDS = 4  # of the P-step, where its regressions are new

@@ -8,7 +8,13 @@ import numpy as np
 import pyarrow as pa
 
 from krimp_spark.kernels.arrays import Floats, Ints
-from krimp_spark.mcmc.mixture.categories import Category, choose_categories, level_starts, levels_of
+from krimp_spark.mcmc.mixture.categories import (
+    Category,
+    calendar_categories,
+    choose_categories,
+    level_starts,
+    levels_of,
+)
 from krimp_spark.mcmc.mixture.chain import TrainingRows, completed_rows, run_chain
 from krimp_spark.mcmc.mixture.completion import complete
 from krimp_spark.mcmc.mixture.matching import Matching, is_discrete
@@ -45,14 +51,15 @@ class Sample(NamedTuple):
         fields = list(scales)
         rows = rows.filter(first_rows(~np.isnan(read_numbers(rows, fields)), _MOST_CELLS // len(fields)))
         numbers, kinds = read_numbers(rows, fields), [rows[field.column].type for field in fields]
-        own, frequencies = list(scales.values()), {}
+        own, frequencies, calendar = list(scales.values()), {}, list[Category]()
         for place, observed in enumerate(values[~np.isnan(values)] for values in numbers.T):
             if observed.min() < 0:
                 own[place] = own[place].with_power(1, observed)
             if is_moment(kinds[place]):
                 is_seen = (2 * own[place].step < _PERIODS) & (np.ptp(observed) > _PERIODS)
                 frequencies[place] = 2 * np.pi * own[place].spread / _PERIODS[is_seen]
-        categories = choose_categories(rows, categorical, to_model(own, numbers))
+                calendar += calendar_categories(fields[place].column, rows[fields[place].column])
+        categories = choose_categories(rows, categorical, to_model(own, numbers)) + calendar
         return cls(
             fields, own, categories, numbers, levels_of(rows, categories), frequencies, list(map(is_time, kinds)), rows
         )
@@ -75,7 +82,13 @@ def suits_mixture(numbers: Floats, scale: Scale) -> bool:
 
 
 def is_normal(sample: Sample, is_whole_table: bool, seed: int) -> bool:
-    """A small table gets a mixture at the slightest sign, because there it costs little time."""
+    """A small table gets a mixture at the slightest sign, because there it costs little time.
+
+    The one normal knows no weekdays or hours. So they are left out here, and any effect of theirs shows as a wave.
+    """
+    sample = sample._replace(
+        levels=np.ascontiguousarray(sample.levels[:, [not each.part for each in sample.categories]])
+    )
     completion = quick_completions(sample.values, sample.levels, 1, seed)(0)
     return fits_one_normal(sample.with_fills(completion), 0.05 if is_whole_table else 1e-4)
 

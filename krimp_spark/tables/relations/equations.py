@@ -47,7 +47,7 @@ class Numbers(NamedTuple):
 def find_equations(numbers: Numbers) -> list[Equation]:
     """Return equations that hold in all rows that have their columns, and of which none follows from the others.
 
-    Exact ones are preferred, then short ones, and then sums over differences.
+    Exact ones are preferred, then short ones, and then those with whole factors.
     """
     head = numbers.values[:_SEARCH_ROWS]
     spreads = np.nanstd(numbers.values, axis=0)
@@ -55,7 +55,7 @@ def find_equations(numbers: Numbers) -> list[Equation]:
     found = [
         equation
         for result in reversed(range(len(numbers.names)))
-        for parts in _close_fits(scores, result)
+        for parts in map(sorted, _close_fits(scores, result))
         if (equation := _verified(numbers, result, parts))
     ]
     kept, basis = [], np.zeros((0, len(spreads)))
@@ -68,14 +68,8 @@ def find_equations(numbers: Numbers) -> list[Equation]:
     return kept
 
 
-def _preference(equation: Equation) -> tuple[bool, int, int, int]:
-    factors = list(equation.factors.values())[1:]
-    return (
-        not equation.is_exact,
-        len(factors),
-        sum(each % 1 != 0 for each in factors),
-        sum(each < 0 for each in factors),
-    )
+def _preference(equation: Equation) -> tuple[bool, int, int]:
+    return not equation.is_exact, len(equation.factors), sum(each % 1 != 0 for each in equation.factors.values())
 
 
 def _close_fits(scores: Floats, result: int) -> Iterator[list[int]]:
@@ -84,23 +78,34 @@ def _close_fits(scores: Floats, result: int) -> Iterator[list[int]]:
     for _ in range(_MOST_PARTS + 1):
         if len(rows) < len(parts) + _SPARE_ROWS:
             return
-        is_known, known = ~np.isnan(rows), np.nan_to_num(rows)
+        is_known = ~np.isnan(rows)
         basis = np.linalg.qr(np.column_stack([np.ones(len(rows)), rows[:, parts]])).Q
         left = rows[:, result] - basis @ (basis.T @ rows[:, result])
         if left.std() < _COARSEST_ROUNDING:
             yield parts
             if left.std() < 1e-12:
                 return
-        # A hole gets its prediction from the parts, so that it adds nothing to what its column may explain.
-        news = (known - basis @ (basis.T @ known / np.maximum(is_known.mean(axis=0), 1e-9))) * is_known
-        for _ in range(2):
-            news = (news - basis @ (basis.T @ news)) * is_known
-        gains = (left @ news) ** 2 / (np.sum(news**2, axis=0) * (left**2 @ is_known) + 1e-30)
+        gains = _gains(basis, left, rows)
         gains[[result, *parts]] = gains[is_known.sum(axis=0) <= len(parts) + _SPARE_ROWS] = 0
         if gains.max() < max(_LEAST_GAIN, 4 / len(rows)):
             return
         parts = [*parts, int(gains.argmax())]
         rows = rows[is_known[:, parts[-1]]]
+
+
+def _gains(basis: Floats, left: Floats, rows: Floats) -> Floats:
+    """Return each column's squared partial correlation with `left`, given the basis, on the rows that have it."""
+    is_known, known = (~np.isnan(rows)).astype(float), np.nan_to_num(rows)
+    inverses = np.linalg.inv(
+        np.tensordot(is_known.T, basis[:, :, None] * basis[:, None], 1) + 1e-13 * np.eye(basis.shape[1])
+    )
+    own, of_left = known.T @ basis, is_known.T @ (basis * left[:, None])
+
+    def explained(one: Floats, other: Floats) -> Floats:
+        return np.einsum("ci,cij,cj->c", one, inverses, other)
+
+    squares = np.maximum(np.sum(known**2, axis=0) - explained(own, own), 1e-12 * len(rows))
+    return (left @ known - explained(own, of_left)) ** 2 / squares / (left**2 @ is_known + 1e-30)
 
 
 def _verified(numbers: Numbers, result: int, parts: list[int]) -> Equation | None:
@@ -115,6 +120,9 @@ def _verified(numbers: Numbers, result: int, parts: list[int]) -> Equation | Non
     is_idle = np.abs(fitted) * spreads <= max(np.std(centred @ fitted), 1e-10 * spreads[0])
     if is_idle.any():
         return _verified(numbers, result, [part for part, idle in zip(parts, is_idle[1:], strict=True) if not idle])
+    if np.sum(fitted > 0) == 1 < np.sum(fitted < 0):  # a difference is put as the sum that it comes from
+        total = columns[fitted.argmax()]
+        return _verified(numbers, total, sorted(set(columns) - {total}))
     if min(len(own) - np.unique(own, return_counts=True)[1].max() for own in values.T) < _LEAST_VARYING:
         return None
 
@@ -125,7 +133,7 @@ def _verified(numbers: Numbers, result: int, parts: list[int]) -> Equation | Non
             sums, tolerance = values @ factors, np.abs(factors) @ slack
             if np.ptp(sums) <= 2 * tolerance <= 2 * _COARSEST_ROUNDING * np.min(np.abs(factors) * spreads):
                 options = [0.0, *(float(f"{(sums.min() + sums.max()) / 2:.{n}g}") for n in range(1, 18))]
-                total = next((each for each in options if np.abs(sums - each).max() <= tolerance), options[-1])
+                middle = next((each for each in options if np.abs(sums - each).max() <= tolerance), options[-1])
                 names = [numbers.names[column] for column in columns]
-                return Equation(dict(zip(names, factors.tolist(), strict=True)), -total, is_exact)
+                return Equation(dict(zip(names, factors.tolist(), strict=True)), -middle, is_exact)
     return None

@@ -75,7 +75,9 @@ class Relations(NamedTuple):
         return listed | {"domains": domains, "midnights": self.midnights}
 
     def in_words(self) -> list[str]:
-        return list(map(str, [*self.equations, *without_implied(self.orderings), *self.lookups]))
+        pairs = [set(each.factors) for each in self.equations]
+        lookups = [each for each in self.lookups if {each.key, *each.determined} not in pairs]
+        return list(map(str, [*self.equations, *without_implied(self.orderings), *lookups]))
 
     def imposed(
         self, given: pa.RecordBatch, filled: pa.RecordBatch, keys: Words, is_mean: bool = False

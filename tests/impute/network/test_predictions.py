@@ -55,7 +55,7 @@ def naive_loss(network, data, chosen):
             shown.add(cells[kind])
         for member in masked_members:
             if not any(member in KINDS.options.at(kind) for kind in own_holes):
-                share = probabilities(network, shown, gaps, [member])[0]
+                share = probabilities(network, shown, gaps + masked, [member])[0]
                 loss -= np.log(share if member in items else 1 - share)
             shown |= {member} & set(items)
     return loss

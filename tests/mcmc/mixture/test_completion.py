@@ -13,7 +13,7 @@ from krimp_spark.mcmc.mixture.parameters import BY_LEVEL, HINGE, PRODUCT, WAVE, 
 TERMS = CurveTerms(
     *map(np.array, ([PRODUCT, HINGE, BY_LEVEL, WAVE], [0, 1, 0, 1], [1, 1, 1, 1], [0, 0.3, 0, 1.0], [0, 0, 0, 2.0]))
 )
-LEVEL, GRID = 1, np.linspace(-7, 7, 141)
+LEVEL, GRID = 1, np.linspace(-12, 12, 241)
 
 
 def naive_extended(rows, level):
@@ -28,13 +28,15 @@ def some_draw(is_curved):
     random = np.random.default_rng(0)
     coefficients, effects = random.normal(0, 0.6, (3, 7, 3)), random.normal(0, 0.5, (2, 3))
     predictors = np.tile([0, 1, 2, 4, 5, 6, 7], (3, 1))
-    straight = Regressions(predictors, np.array([1, 2, 3]), coefficients, random.uniform(0.6, 1.2, (3, 3)), effects)
-    coefficients = coefficients * [[1], [1], [1], [0.5], [0.5], [0.5], [0.5]]
+    straight = Regressions(
+        predictors, np.array([1, 2, 3]), coefficients, random.uniform(0.6, 1.2, (3, 3)) * [[1], [1], [3]], effects
+    )
+    coefficients = coefficients * [[1], [1], [1], [0.3], [0.3], [0.3], [0.3]]
     curved = Regressions(
-        predictors, np.array([0, 0, 7 * is_curved]), coefficients, 0.8 * straight.variances, effects / 2
+        predictors, np.array([0, 0, 7 * is_curved]), coefficients, 0.4 * straight.variances, effects * 0.8
     )
     return Draw(
-        np.log([0.5, 0.3, 0.2]), np.log([[0.2, 0.5, 0.9], [0.8, 0.5, 0.1]]), straight, curved, 1 + 199 * is_curved
+        np.log([0.5, 0.3, 0.2]), np.log([[0.2, 0.5, 0.9], [0.8, 0.5, 0.1]]), straight, curved, 1 + 499 * is_curved
     )
 
 
@@ -70,7 +72,7 @@ def test_holes_and_components_follow_their_conditional_distribution(holes, is_cu
         densities.sum(axis=0) / densities.sum(), abs=0.015
     )
     assert drawn.mean(axis=0) == pytest.approx(chances @ expected, abs=0.035)
-    assert drawn.T @ drawn / n_rows == pytest.approx(expected.T * chances @ expected, abs=0.08)
+    assert drawn.T @ drawn / n_rows == pytest.approx(expected.T * chances @ expected, rel=0.06, abs=0.05)
 
 
 def test_a_rows_draws_depend_on_that_row_alone():

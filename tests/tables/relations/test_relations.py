@@ -27,12 +27,8 @@ def test_sums_are_found_where_no_row_is_complete(random):
     parts = {name: random.integers(-500, 500, 3000) for name in "abcd"}
     noise = {f"noise{at}": random.normal(size=3000) + parts["a"] / 200 for at in range(40)}
     relations = found(**noise, **parts, total=sum(parts.values()), fahrenheit=1.8 * parts["a"] + 32)
-    assert len(relations.equations) == 2
-    assert {frozenset(each.factors) for each in relations.equations} >= {frozenset({"a", "fahrenheit"})}
     assert all(each.is_exact for each in relations.equations)
-    assert "total = a + b + c + d" in [
-        " ".join([*words[:2], " + ".join(sorted(words[2::2]))]) for words in map(str.split, relations.in_words())
-    ]
+    assert relations.in_words() == ["fahrenheit = 1.8 a + 32", "total = a + b + c + d"]
 
 
 def test_an_exact_sum_is_preferred_to_a_rounded_share(random):
