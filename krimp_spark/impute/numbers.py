@@ -26,6 +26,7 @@ from krimp_spark.tables.profile import LARGEST, Profile
 _DRAWS = 8  # of the parameters, for a single imputation of a small table
 _MOST_VALUES_OF_A_FLAG = 3
 _CANDIDATES = 16  # completions of a row, among which `balanced` chooses; a power of 2
+_NARROW = 16  # columns; each doubling of them halves the candidates, down to 2
 _CHOICE_STREAM = 1 << 24
 
 
@@ -112,7 +113,8 @@ class NumberFilling:
             candidates = self.filling.samples(draws, 1, 0)
             chosen = (uniforms(self.keys, _CHOICE_STREAM) * len(draws)).astype(int)
         else:
-            candidates = self.filling.samples(draws, -(-_CANDIDATES // len(draws)), 0)[:, :_CANDIDATES]
+            count = max(_CANDIDATES >> ((holes.shape[1] - 1) // _NARROW).bit_length(), 2)
+            candidates = self.filling.samples(draws[:count], -(-count // len(draws)), 0)[:, :count]
             chosen = balanced_candidates(read_numbers(self.batch, self.mixture.fields), candidates, self.keys)
         numbers[holes] = candidates[np.arange(len(candidates)), np.repeat(chosen, lengths)]
         return numbers

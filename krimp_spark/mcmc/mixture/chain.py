@@ -4,6 +4,7 @@ A mixture's posterior has many modes, and a chain stays near one. So each draw h
 random start. The draws are then independent, and their average predicts better than a long chain's does.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from krimp_spark.mcmc.mixture.shares import drawn_log_shares
 
 _STAGES = ((1_000, 25), (4_000, 15), (10**9, 3))  # the most rows, and the steps; early steps need few rows
 _CURVED_ROWS, _CURVED_STEPS = 20_000, (2, 8)  # rows times steps; and the fewest and most steps
+WIDE, _LEAST_EFFORT = 24, 0.15  # with more columns, a chain has few components to settle, and takes fewer steps
 _PROPOSALS = 16
 _MANY_ROWS, _FEW_PROPOSALS = 5_000, 4  # with so many rows, the straight pieces follow all curves closely but waves
 _ROUNDS = 4  # of the P-step, where its regressions are new
@@ -62,10 +64,11 @@ def run_chain(
         shares = drawn_log_shares(data.levels[: len(rows)], data.level_starts, components, n_components, random)
         return Draw(np.log(weights), shares, straight, curved._replace(sizes=0 * curved.sizes))
 
+    effort = np.clip(WIDE / start.shape[1], _LEAST_EFFORT, 1)
     components = _clustered(rows, n_components, random)
     draw = drawn(_ROUNDS)
     for n_rows, n_steps in _STAGES:
-        for _ in range(n_steps):
+        for _ in range(math.ceil(n_steps * effort)):
             rows, components = completed_rows(draw, no_terms, data, n_rows, random)
             draw = drawn(1)
     if not curved.sizes.any():
@@ -73,10 +76,10 @@ def run_chain(
 
     curved.variances[:], curved.effects[:] = straight.variances, straight.effects
     priors = structure.with_slots_for_terms(priors)
-    is_close = len(start) >= _MANY_ROWS and WAVE not in structure.terms.kinds
+    is_close = len(start) >= _MANY_ROWS * effort and WAVE not in structure.terms.kinds
     draw = draw._replace(curved=curved, n_proposals=_FEW_PROPOSALS if is_close else _PROPOSALS)
     p_step(curved, structure.terms, 3 * _ROUNDS)
-    for _ in range(np.clip(_CURVED_ROWS // len(start), *_CURVED_STEPS)):
+    for _ in range(np.clip(int(_CURVED_ROWS * effort**2) // len(start), *_CURVED_STEPS)):
         rows, components = completed_rows(draw, structure.terms, data, len(start), random)
         p_step(curved, structure.terms, _ROUNDS)
     return draw

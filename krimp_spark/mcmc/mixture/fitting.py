@@ -15,7 +15,7 @@ from krimp_spark.mcmc.mixture.categories import (
     level_starts,
     levels_of,
 )
-from krimp_spark.mcmc.mixture.chain import TrainingRows, completed_rows, run_chain
+from krimp_spark.mcmc.mixture.chain import WIDE, TrainingRows, completed_rows, run_chain
 from krimp_spark.mcmc.mixture.completion import complete
 from krimp_spark.mcmc.mixture.matching import Matching, is_discrete
 from krimp_spark.mcmc.mixture.model import Mixture
@@ -28,6 +28,7 @@ from krimp_spark.tables.numbers import Field, read_numbers
 from krimp_spark.tables.times import DAY, WEEK, YEAR, is_moment, is_time
 
 LEAST_OBSERVED = 30
+_MATCHING_PASSES = 12
 _MOST_CELLS = 600_000  # that are fitted on; a wide table's regressions have no more predictors than a narrow one's
 _AVERAGED_ROWS, _LEAST_AVERAGED, _MOST_AVERAGED = 60_000, 4, 20  # rows times draws; and draws
 _PERIODS = np.array([DAY / 2, DAY, WEEK / 3, WEEK / 2, WEEK, YEAR / 2, YEAR])  # three waves give any weekly pattern
@@ -115,7 +116,7 @@ def fit_mixture(
         return run_chain(data.in_order(structure.order), first, structure, n_components, random)
 
     structure = choose_structure(sample.with_fills(start(0)), data.gaps, with_terms=most_components > 1)
-    if most_components > 1:
+    if most_components > 1 and width <= 2 * WIDE:
         rows, _ = completed_rows(
             chain(structure, 0, pilot), structure.terms, data.in_order(structure.order), n_rows, pilot
         )
@@ -129,9 +130,10 @@ def fit_mixture(
     mixture = Mixture(
         fields, scales, sample.categories, structure.terms, draws, min(n_draws, averaged_draws(n_rows)), {}
     )
-    for at in discrete:
-        drawn = _draws_for_observed(mixture, data.in_order(structure.order), order.index(at), pilot)
-        mixture.matchings[order.index(at)] = Matching.of(drawn, sample.observed(at))
+    for first in range(min(len(discrete), _MATCHING_PASSES)):
+        places = [order.index(at) for at in discrete[first::_MATCHING_PASSES]]
+        for place, drawn in _draws_for_observed(mixture, data.in_order(structure.order), places, pilot).items():
+            mixture.matchings[place] = Matching.of(drawn, sample.observed(order[place]))
     return mixture
 
 
@@ -143,12 +145,14 @@ def _gaps(sample: Sample, discrete: list[int]) -> Floats:
     return gaps
 
 
-def _draws_for_observed(mixture: Mixture, data: TrainingRows, place: int, random: np.random.Generator) -> Floats:
-    """Hide one column, and draw it again for the rows that had it. The draws of the parameters take those in turn."""
-    drawn, rows = [], np.flatnonzero(~np.isnan(data.values[:, place]))
-    for draw, own in zip(mixture.draws, np.array_split(rows, len(mixture.draws)), strict=True):
-        values, keys = data.values[own], random.integers(2**64, size=len(own), dtype=np.uint64)
-        values[:, place] = np.nan
-        fills, _ = complete(draw, mixture.terms, values, data.levels[own], keys, 8)
-        drawn.append(fills[np.nonzero(np.isnan(values))[1] == place])
-    return np.concatenate(drawn)
+def _draws_for_observed(
+    mixture: Mixture, data: TrainingRows, places: list[int], random: np.random.Generator
+) -> dict[int, Floats]:
+    """Hide some columns, and draw again the cells that they had. The draws of the parameters take the rows in turn."""
+    values, fills = data.values.copy(), []
+    values[:, places] = np.nan
+    for draw, own in zip(mixture.draws, np.array_split(np.arange(len(values)), len(mixture.draws)), strict=True):
+        keys = random.integers(2**64, size=len(own), dtype=np.uint64)
+        fills.append(complete(draw, mixture.terms, values[own], data.levels[own], keys, 8)[0])
+    drawn, (rows, columns) = np.concatenate(fills), np.nonzero(np.isnan(values))
+    return {place: drawn[(columns == place) & ~np.isnan(data.values[rows, place])] for place in places}
