@@ -23,6 +23,7 @@ def warm_up(work: Path) -> None:
     random = np.random.default_rng(0)
     table = pd.DataFrame(random.integers(9, size=(_ROWS, 8)), columns=list("abcdefgh"))
     table = table.assign(x=random.random(_ROWS), y=random.lognormal(size=_ROWS), kind=random.choice(["u", "v"], _ROWS))
+    table = table.assign(total=table.x + table.y, group=table.a.mod(2).map({0: "even", 1: "odd"}))  # for the relations
     table.mask(random.random(table.shape) < 0.05).to_csv(work / "table.csv", index=False)
     jobs = ["impute"], ["impute", "--method", "km"], ["mcmc"], ["mine", "--min-support", "1%"]
     programs = [
