@@ -21,7 +21,7 @@ from krimp_spark.storage.parquet import RowGroup, read_footers, row_group_batche
 from krimp_spark.storage.sources import ROW_NUMBER, selected
 from krimp_spark.storage.text import SplitName, read_text, unpacked
 from krimp_spark.tables.text.header import Header
-from krimp_spark.tables.text.records import csv_column, csv_records, is_empty
+from krimp_spark.tables.text.records import csv_columns, csv_records, is_empty
 lazy from krimp_spark.storage.dataframes import frame_within
 
 _NEEDS = {"time": {v.TIME}, "address": {v.ADDRESS, v.FORWARDED, v.CLIENT, v.VISITOR}, "path": {v.PATH, v.REQUEST}}
@@ -59,7 +59,7 @@ def read_csv(engine: Engine, files: list[File], settings: LogSettings) -> Partit
         header, own, first = headers[split[0]], paths[split[0]], 0
         for records in csv_records(header, split, chunks):
             if len(records := records.filter(~is_empty(records))):
-                columns = {path[0]: csv_column(header, records, path[0]) for path in own.values()}
+                columns = csv_columns(header, records, [path[0] for path in own.values()])
                 yield _as_run(split, first, own, pa.record_batch(columns))
             first += len(records)
 

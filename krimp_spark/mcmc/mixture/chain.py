@@ -12,13 +12,13 @@ import numpy as np
 
 from krimp_spark.kernels.arrays import Floats, Ints
 from krimp_spark.mcmc.mixture.completion import complete
+from krimp_spark.mcmc.mixture.gating import redraw_gating
 from krimp_spark.mcmc.mixture.parameters import WAVE, CurveTerms, Draw, Regressions, extended
 from krimp_spark.mcmc.mixture.regressions import Priors, redraw
 from krimp_spark.mcmc.mixture.selection import Structure
-from krimp_spark.mcmc.mixture.shares import drawn_log_shares
 
 _STAGES = ((1_000, 25), (4_000, 15), (10**9, 3))  # the most rows, and the steps; early steps need few rows
-_CURVED_ROWS, _CURVED_STEPS = 20_000, (2, 8)  # rows times steps; and the fewest and most steps
+_CURVED_CELLS, _CURVED_STEPS = 30_000, (2, 8)  # curved cells times steps; and the fewest and most steps
 WIDE, _LEAST_EFFORT = 24, 0.15  # with more columns, a chain has few components to settle, and takes fewer steps
 _PROPOSALS = 16
 _MANY_ROWS, _FEW_PROPOSALS = 5_000, 4  # with so many rows, the straight pieces follow all curves closely but waves
@@ -53,6 +53,7 @@ def run_chain(
     curved = _blank(structure.predictors(with_terms=True), n_components, data.level_starts[-1])
     priors = Priors.initial(structure.noise, straight.predictors.shape[1], data.levels.shape[1])
     straight.variances[:] = priors.typical[:, None]
+    weights, factors = np.ones(n_components), np.ones((data.level_starts[-1], n_components))
 
     def p_step(fit: Regressions, terms: CurveTerms, n_rounds: int) -> None:
         levels = data.levels[: len(rows)]
@@ -60,9 +61,9 @@ def run_chain(
 
     def drawn(n_rounds: int) -> Draw:
         p_step(straight, no_terms, n_rounds)
-        weights = random.standard_gamma(1 + np.bincount(components, minlength=n_components))
-        shares = drawn_log_shares(data.levels[: len(rows)], data.level_starts, components, n_components, random)
-        return Draw(np.log(weights), shares, straight, curved._replace(sizes=0 * curved.sizes))
+        for _ in range(n_rounds):
+            redraw_gating(weights, factors, data.levels[: len(rows)], data.level_starts, components, random)
+        return Draw(np.log(weights), np.log(factors), straight, curved._replace(sizes=0 * curved.sizes))
 
     effort = np.clip(WIDE / start.shape[1], _LEAST_EFFORT, 1)
     components = _clustered(rows, n_components, random)
@@ -79,7 +80,7 @@ def run_chain(
     is_close = len(start) >= _MANY_ROWS * effort and WAVE not in structure.terms.kinds
     draw = draw._replace(curved=curved, n_proposals=_FEW_PROPOSALS if is_close else _PROPOSALS)
     p_step(curved, structure.terms, 3 * _ROUNDS)
-    for _ in range(np.clip(int(_CURVED_ROWS * effort**2) // len(start), *_CURVED_STEPS)):
+    for _ in range(np.clip(_CURVED_CELLS // (len(start) * np.count_nonzero(curved.sizes)), *_CURVED_STEPS)):
         rows, components = completed_rows(draw, structure.terms, data, len(start), random)
         p_step(curved, structure.terms, _ROUNDS)
     return draw

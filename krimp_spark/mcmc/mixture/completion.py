@@ -154,7 +154,7 @@ def _add_residuals(work: _Workspace, draw: Draw, derived: _Derived, levels: Ints
     for category in range(levels.shape[1]):
         level = levels[row, category]
         for component in range(n_components):
-            work.weights[component] += draw.log_shares[level, component]
+            work.weights[component] += draw.log_factors[level, component]
     for column in range(len(sizes)):
         left = work.row[1 + column]
         for category in range(levels.shape[1]):

@@ -29,7 +29,7 @@ def save_mixture(mixture: Mixture | None, folder: Location) -> dict[str, Any] | 
     ]
     write_part(folder / _FIELDS, pa.Table.from_pylist(fields))
     draws = [
-        {"log_weights": draw.log_weights, "log_shares": draw.log_shares.ravel(), "proposals": [draw.n_proposals]}
+        {"log_weights": draw.log_weights, "log_factors": draw.log_factors.ravel(), "proposals": [draw.n_proposals]}
         | {f"{fit}_{name}": part.ravel() for fit in _FITS for name, part in getattr(draw, fit)._asdict().items()}
         for draw in mixture.draws
     ]
@@ -75,7 +75,7 @@ def _draw(parts: dict[str, Any], width: int, n_levels: int) -> Draw:
     )
     return Draw(
         parts["log_weights"],
-        parts["log_shares"].reshape(n_levels, n_components),
+        parts["log_factors"].reshape(n_levels, n_components),
         straight,
         curved,
         max(int(parts["proposals"][0]), 1),

@@ -1,7 +1,7 @@
 """The parameters of a mixture.
 
-Each row belongs to one component. Within a component, the row's categories are independent, and each number is a
-normal regression on the numbers before it, plus an effect of each category. All components share those effects.
+Each row belongs to one component, with probabilities that depend on its categories. Within a component, each number
+is a normal regression on the numbers before it, plus an effect of each category. All components share those effects.
 
 A few straight pieces follow a noisy curve only roughly. So a column may have a second regression, which also has
 curve terms such as `x * z`. That one is the model. The straight one only proposes values for it: see `completion.py`.
@@ -49,7 +49,7 @@ class Draw(NamedTuple):
     """One draw of all parameters from their posterior. The component comes last, so that loops over it vectorise."""
 
     log_weights: Floats  # [component]
-    log_shares: Floats  # [level, component]: the probability of the level among its category's
+    log_factors: Floats  # [level, component]: what a level adds to the log of the component's weight
     straight: Regressions
     curved: Regressions
     n_proposals: int = 1  # for one value from the curved regressions

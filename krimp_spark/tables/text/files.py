@@ -21,7 +21,7 @@ from krimp_spark.storage.sources import BATCH_ROWS, Source, folder_columns, sele
 from krimp_spark.storage.text import Parse, SplitName, read_text
 from krimp_spark.tables.rules import without_markers
 from krimp_spark.tables.text.header import Header
-from krimp_spark.tables.text.records import as_text, csv_column, csv_records, is_empty
+from krimp_spark.tables.text.records import as_text, csv_columns, csv_records, is_empty
 from krimp_spark.tables.text.shapes import Shapes
 
 _HEAD_ROWS = 30
@@ -30,7 +30,7 @@ _HEAD_ROWS = 30
 class TextFormat(NamedTuple):
     schema: pa.Schema
     records: Parse[pa.Array]  # from a split to its rows, each a list of byte strings
-    column: Callable[[pa.Array, str], pa.Array]  # from such rows and a name to that column
+    columns: Callable[[pa.Array, Sequence[str]], dict[str, pa.Array]]  # from such rows and names to those columns
 
 
 def csv_format(header: Header, has_ids: bool) -> TextFormat:
@@ -40,7 +40,7 @@ def csv_format(header: Header, has_ids: bool) -> TextFormat:
         for rows in csv_records(header, split, chunks):
             yield rows.filter(~is_empty(rows)) if has_ids and is_empty(rows).any() else rows
 
-    return TextFormat(pa.schema(dict.fromkeys(header.names, pa.string())), records, partial(csv_column, header))
+    return TextFormat(pa.schema(dict.fromkeys(header.names, pa.string())), records, partial(csv_columns, header))
 
 
 def _transactions(_split: SplitName, chunks: Iterator[memoryview]) -> Iterator[pa.Array]:
@@ -52,7 +52,11 @@ def _transactions(_split: SplitName, chunks: Iterator[memoryview]) -> Iterator[p
         yield pa.LargeListArray.from_arrays(starts_of(is_item)[words.offsets], items)
 
 
-TRANSACTIONS = TextFormat(pa.schema({"items": pa.list_(pa.string())}), _transactions, as_text)
+TRANSACTIONS = TextFormat(
+    pa.schema({"items": pa.list_(pa.string())}),
+    _transactions,
+    lambda rows, names: {name: as_text(rows, name) for name in names},
+)
 
 
 class _Rows(NamedTuple):
@@ -132,7 +136,8 @@ def open_text_table(
     def scanned(rows: _Rows) -> _Scan:
         places = np.flatnonzero(~is_empty(rows.records))
         shapes = {
-            name: Shapes.of(without_markers(format.column(rows.records, name), own)) for name, own in markers.items()
+            name: Shapes.of(without_markers(cells, markers[name]))
+            for name, cells in format.columns(rows.records, list(markers)).items()
         }
         scan, file = _Scan({rows.split: rows.first + len(rows.records)}, {}, shapes, {}, {}), rows.split[0]
         if len(places):
@@ -152,18 +157,20 @@ def open_text_table(
     ranges, constants = scan.row_ranges(), folder_columns([file.location.uri for file in files], root.uri)
     schema = with_folder_fields(format.schema, constants)
 
+    stored = set(format.schema.names)
+
     def batches(names: Sequence[str], rows: _Rows) -> Iterator[pa.RecordBatch]:
         if numbers := ranges[rows.split][rows.first : rows.first + len(rows.records)]:
             records = rows.records[: len(numbers)]
-            columns = {name: format.column(records, name) for name in names if name in format.schema.names}
+            columns = format.columns(records, [name for name in names if name in stored])
             batch = pa.record_batch(columns or {"": pa.nulls(len(records))})
             yield selected(batch, names, schema, numbers.start, constants[rows.split[0]])
 
     source = Source(schema, lambda names: blocks.flat_map(partial(batches, names)), sum(map(len, ranges.values())))
     last_rows = []
     for file, tail in scan.tails.items() if markers else ():
-        cells = {name: format.column(tail.records, name)[0].as_py() for name in markers}
-        head = {name: format.column(scan.heads[file].records, name) for name in markers}
+        cells = {name: own[0].as_py() for name, own in format.columns(tail.records, list(markers)).items()}
+        head = format.columns(scan.heads[file].records, list(markers))
         rows = range(ranges[scan.heads[file].split].start, ranges[tail.split].stop)
         last_rows.append(LastRow(file.removeprefix(LOCAL), tail.split, tail.first, cells, head, rows))
     return TextTable(source, scan.shapes, last_rows)

@@ -4,7 +4,7 @@ Arrow's CSV reader does not tell a quoted cell from a bare one, so it could not 
 keep those in `" a "`. It also reads a quote that is never closed as one long cell, without a word.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -51,12 +51,14 @@ def is_empty(records: pa.Array) -> Flags:
     return np.diff(_cell_starts(records)[records.offsets.to_numpy()]) == 0
 
 
-def csv_column(header: Header, records: pa.Array, name: str) -> pa.Array:
-    """Return one column of some records as text, with null for an empty cell."""
-    cells = np.minimum(records.offsets.to_numpy()[:-1] + header.names.index(name), len(records.values) - 1)
-    starts = _cell_starts(records)
+def csv_columns(header: Header, records: pa.Array, names: Sequence[str]) -> dict[str, pa.Array]:
+    """Return some columns of some records as text, with null for an empty cell."""
+    places, starts = {name: place for place, name in enumerate(header.names)}, _cell_starts(records)
+    cells = np.add.outer(np.array([places[name] for name in names], int), records.offsets.to_numpy()[:-1])
+    cells = np.minimum(cells, len(records.values) - 1)
     is_null = (starts[cells + 1] == starts[cells]) | is_empty(records)
-    return as_text(records.values.take(pa.array(cells, mask=is_null)), name)
+    taken = records.values.take(pa.array(cells.ravel(), mask=is_null.ravel()))
+    return {name: as_text(taken.slice(at * len(records), len(records)), name) for at, name in enumerate(names)}
 
 
 def as_text(cells: pa.Array, name: str) -> pa.Array:

@@ -42,7 +42,7 @@ def some_draw(is_curved):
 
 def naive_densities(draw, rows):
     """[row, component]"""
-    densities, cells = np.exp(draw.log_weights + draw.log_shares[LEVEL]), naive_extended(rows, LEVEL)
+    densities, cells = np.exp(draw.log_weights + draw.log_factors[LEVEL]), naive_extended(rows, LEVEL)
     for column in range(3):
         fit = draw.curved if draw.curved.sizes[column] else draw.straight
         slots = slice(fit.sizes[column])

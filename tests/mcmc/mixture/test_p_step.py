@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from krimp_spark.mcmc.mixture import regressions
+from krimp_spark.mcmc.mixture.gating import redraw_gating
 from krimp_spark.mcmc.mixture.parameters import Regressions
 from krimp_spark.mcmc.mixture.regressions import Priors, redraw
-from krimp_spark.mcmc.mixture.shares import drawn_log_shares
 
 
 def test_coefficients_are_drawn_from_their_joint_posterior():
@@ -50,12 +50,14 @@ def test_what_differs_between_components_is_kept_and_the_rest_is_pooled():
     assert priors.spreads[2, 2] < priors.spreads[2, 1] / 100
 
 
-def test_a_category_tells_components_apart_only_if_it_differs_between_them():
+def test_gating_is_a_logistic_regression_that_counts_like_categories_once():
     random = np.random.default_rng(0)
-    components = random.integers(10, size=300)
-    levels = np.column_stack([components % 2, 2 + (random.random(300) < 0.3)])
-    shares = np.exp([drawn_log_shares(levels, np.array([0, 2, 4]), components, 10, random) for _ in range(50)]).mean(
-        axis=0
-    )
-    assert shares[1] == pytest.approx(np.arange(10) % 2, abs=0.02)
-    assert shares[3] == pytest.approx(np.mean(levels[:, 1] == 3), abs=0.07)
+    kind, noise = random.integers(2, size=(2, 2000))
+    components = np.where(random.random(2000) < 0.2 + 0.5 * kind, 0, random.integers(1, 6, size=2000))
+    levels, weights, factors, chances = np.column_stack([kind, 2 + kind, 4 + noise]), np.ones(6), np.ones((6, 6)), []
+    for _ in range(150):
+        redraw_gating(weights, factors, levels, np.array([0, 2, 4, 6]), components, random)
+        rates = weights * factors[[[0, 2, 4], [0, 2, 5], [1, 3, 4]]].prod(axis=1)
+        chances.append(rates[:, 0] / rates.sum(axis=1))
+    assert np.mean(chances[50:], axis=0) == pytest.approx([0.2, 0.2, 0.7], abs=0.03)
+    assert np.std(chances[50:], axis=0)[0] == pytest.approx(np.sqrt(0.2 * 0.8 / 1000), rel=0.4)
