@@ -22,7 +22,6 @@ from krimp_spark.settings.schema import EvaluateSettings
 
 Imputer = Callable[[pd.DataFrame, int], pd.DataFrame]
 PEERS = {"missForest": missforest, "miceforest": mice}
-MIXED_PEERS = {"missForest": missforest, "miceforest": fast_mice}
 
 
 def ours(choice: str) -> Imputer:
@@ -96,17 +95,23 @@ def report_mixed(data: Path, scorer: Path) -> None:
         truth = pd.read_csv(data / f"tables/{name}.csv", keep_default_na=False)
         numbers = [column for column in truth.select_dtypes("number") if truth[column].nunique() > 50]
         truth = truth.astype({column: str for column in truth if column not in numbers})
-        holes = truth.mask(np.random.default_rng(0).random(truth.shape) < 0.1)
-        pairs = np.triu_indices(len(numbers), 1)
-        for label, imputer in {"impute": ours("balanced"), **MIXED_PEERS}.items():
-            filled, seconds = timed(imputer, holes, 0)
-            distance = np.mean([ks_2samp(truth[each], filled[each], method="asymp").statistic for each in numbers])
-            errors = (
-                (filled[numbers].corr(method) - truth[numbers].corr(method)).abs().to_numpy()[pairs].mean()
-                for method in ("pearson", "spearman")
-            )
-            scores = scored(scorer, name, truth.drop(columns=numbers), holes, filled)
-            row(name, label, *scores, *(f"{figure:.4f}" for figure in (distance, *errors)), f"{seconds:.1f}")
+        for label, imputer in {"impute": ours("balanced"), "miceforest": fast_mice}.items():
+            runs = [mixed_scores(scorer, name, truth, numbers, imputer, seed) for seed in range(3)]
+            *scores, seconds = np.mean(runs, axis=0)
+            row(name, label, f"{scores[0]:.1f}", *(f"{figure:.4f}" for figure in scores[1:]), f"{seconds:.1f}")
+
+
+def mixed_scores(
+    scorer: Path, name: str, truth: pd.DataFrame, numbers: list[str], imputer: Imputer, seed: int
+) -> list[float]:
+    holes, pairs = truth.mask(np.random.default_rng(seed).random(truth.shape) < 0.1), np.triu_indices(len(numbers), 1)
+    filled, seconds = timed(imputer, holes, seed)
+    distance = np.mean([ks_2samp(truth[each], filled[each], method="asymp").statistic for each in numbers])
+    errors = (
+        (filled[numbers].corr(method) - truth[numbers].corr(method)).abs().to_numpy()[pairs].mean()
+        for method in ("pearson", "spearman")
+    )
+    return [*scored(scorer, name, truth.drop(columns=numbers), holes, filled), distance, *errors, seconds]
 
 
 if __name__ == "__main__":

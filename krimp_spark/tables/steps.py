@@ -6,7 +6,7 @@ import pyarrow as pa
 from krimp_spark.kernels.arrays import Floats
 from krimp_spark.tables.times import DAY, HOUR, is_time
 
-_OF_NUMBERS, _OF_SECONDS = (1, 0.1, 0.01, 0.001, 0.0001), (DAY, HOUR, 60, 1, 0.001)
+_OF_NUMBERS, _OF_SECONDS = (1, 0.1, 0.01, 0.001, 1e-4, 1e-5, 1e-6), (DAY, HOUR, 60, 1, 0.001)
 
 
 def step_of(values: Floats, kind: pa.DataType) -> float:

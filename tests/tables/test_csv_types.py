@@ -55,6 +55,7 @@ def test_a_shape_keeps_all_but_the_digits():
         "CHF 1'234.5|CHF -20.25|CHF 1'000'000|CHF 0.75|#N/A",
         "1234.5%|20.25-%|1e6%|0.75%|",
         "1234.5 kg|-20.25 kg|1000000kg|\uff10.\uff17\uff15 kg|?",
+        "Rs.1,234.50|-Rs.20.25|Rs.1,000,000|Rs.0.75|",
         "1.2345E+03|-2.025e1|1E+06|7.5e-01|NaN",
     ],
 )
@@ -87,7 +88,7 @@ def test_times_keep_their_fractions_halves_of_the_day_and_offsets(column):
         column("2024-05-16T14:30:00+05:30|2024-05-16 09:00Z|2024-05-16T04:00-0500")
         == [datetime(2024, 5, 16, 9, tzinfo=UTC)] * 3
     )
-    assert column("14:30|9:05 AM") == [time(14, 30), time(9, 5)]
+    assert column("14:30|9:05 PM|9:05") == [time(14, 30), time(21, 5), time(9, 5)]
 
 
 @pytest.mark.parametrize(
@@ -119,6 +120,7 @@ def test_codes_stay_as_typed(column, texts):
         ("950|1,200", "\t", "row 2 has '1,200'", "table.decimal_mark"),
         ("01/01/2024|01/02/2024", ",", "row 2 has '01/02/2024'", "table.date_order"),
         ("2024-02-28|2024-02-30|2024-03-01|2024-03-02", ",", "row 2 has '2024-02-30'", "no such day"),
+        ("13/01/2024|01/13/2024|14/01/2024", ",", "row 2 has '01/13/2024'", "no such day"),
         ("2024-02-28|soon|2024-03-01|2024-03-02", ",", "row 2 has 'soon'", "are dates"),
         ("2024-02-28 10:00|2024-02-28 10:00Z|2024-02-28 11:00", ",", "row 2 has '2024-02-28 10:00Z'", "offset"),
     ],
@@ -131,6 +133,9 @@ def test_an_unclear_cell_is_named(column, texts, separator, cell, remedy):
 def test_a_setting_or_another_column_settles_what_is_unclear(column, table):
     assert column("950|1.200", ";", decimal_mark=",") == [950, 1200]
     assert column("01/02/2024", date_order="month-first") == [date(2024, 1, 2)]
+    with pytest.raises(InputError, match="'01/13/2024'"):
+        column("01/02/2024|01/13/2024", date_order="day-first")
+    assert table([["answers", "x"], *[["1,3", "1.250"], ["2,3", "2.500"]] * 3])["x"][0].as_py() == 1.25
     assert column("1.5|-|4.5", missing="-") == [1.5, None, 4.5]
     rows = table([["a", "b", "from", "to"], ["1.200", "0,5", "01/02/2024", "13/02/2024"]], ";").to_pylist()
     assert list(rows[0].values()) == [0, 1200, 0.5, date(2024, 2, 1), date(2024, 2, 13)]
@@ -142,6 +147,7 @@ def test_a_setting_or_another_column_settles_what_is_unclear(column, table):
         [*SALES, ["Total", "478.50", "21"]],
         [*SALES, ["", "", ""], ["GRAND TOTAL:", "$478.5", ""], ["", "", ""]],
         [*SALES, ["", "478.5", "21"]],
+        [*SALES, ["All shops", "478.5", "21"]],
         [SALES[0], ["", "$", "-"], *SALES[1:]],
         [SALES[0], ["name", "euros", "pieces"], *SALES[1:], ["Summe", "478.5", "21"]],
     ],
@@ -152,6 +158,7 @@ def test_rows_of_totals_and_of_units_are_no_data(table, rows):
 
 def test_a_last_row_that_is_no_total_is_kept_or_named(table):
     assert len(table([*SALES, ["", "900", "99"]])) == 12
+    assert len(table([["visits"], *map(list, "1011014")])) == 7
     assert len(table([*SALES, ["Total", "5", "1"], ["s1", "5", "1"], ["Total", "5", "1"]])) == 14
     with pytest.raises(InputError, match=r"'Average, 43\.5, 2', which looks like totals"):
         table([*SALES, ["Average", "43.5", "2"]])

@@ -18,6 +18,8 @@ from krimp_spark.kernels.decorators import vector_kernel, vector_step
 from krimp_spark.kernels.randomness import mix, normal, uniform
 from krimp_spark.mcmc.mixture.parameters import CurveTerms, Draw, Regressions, extend
 
+_HOLES_TO_A_LOG = 16  # a logarithm is slow, and a product of more could underflow
+_LEAST_PRECISION = 1e-3  # of a standardised hole; it guards against rounding
 _NEGLIGIBLE = 25  # a component whose log-density is this far below the best one's gets no weight
 
 
@@ -35,11 +37,11 @@ class _Workspace(NamedTuple):
     holes: Ints  # [hole]: its column
     hole_of: Ints  # [place in the extended row]: its hole, or -1
     row: Floats  # the extended row
-    residuals: Floats  # [component], of one column
+    residuals: Floats  # [component]: one column's residuals, or what is left of one entry of the precision
     factor: Floats  # [hole, hole]: F, with reciprocals on its diagonal
     gradient: Floats  # [hole]: first the gradient, and then g
     weights: Floats  # [component]: first log-densities, and then probabilities
-    determinants: Floats  # [component]: 1 / det F
+    determinants: Floats  # [component]: 1 / det F, over the latest holes
     noise: Floats  # [hole]
     proposals: Floats  # [proposal, hole]
     components: Ints  # [proposal]
@@ -52,7 +54,8 @@ def complete(
     """Return `n_kept` joint draws of the holes, as [hole, draw], and the component of each row's last draw.
 
     Holes are NaN in `values` [row, column], and are numbered row by row. A row's draws depend only on its own cells
-    and key. Each has the right distribution, and together they are spread more evenly than independent draws are.
+    and key. Together they stand for the row's distribution more evenly than independent draws do, but they come
+    sorted by component. With curves that distribution is approached as the proposals grow in number.
     """
     is_missing, width, n_components = np.isnan(values), values.shape[1], len(draw.log_weights)
     n_proposals = max(draw.n_proposals, n_kept)
@@ -200,18 +203,16 @@ def _integrate_holes_out(work: _Workspace, derived: _Derived, n_holes: int) -> N
                 for component in range(n_components):
                     gradient[one, component] -= factor[one, other, component] * gradient[other, component]
         for component in range(n_components):
-            factor[one, one, component] = 1 / np.sqrt(max(work.residuals[component], 1e-3))
+            factor[one, one, component] = 1 / np.sqrt(max(work.residuals[component], _LEAST_PRECISION))
         for component in range(n_components):
             gradient[one, component] *= factor[one, one, component]
             work.weights[component] += gradient[one, component] ** 2 / 2
             work.determinants[component] *= factor[one, one, component]
+        if one == n_holes - 1 or one % _HOLES_TO_A_LOG == _HOLES_TO_A_LOG - 1:
+            for component in range(n_components):
+                work.weights[component] += np.log(work.determinants[component])
+                work.determinants[component] = 1
     _to_probabilities(work.weights)
-    total = 1e-300
-    for component in range(n_components):
-        work.weights[component] *= work.determinants[component]
-        total += work.weights[component]
-    for component in range(n_components):
-        work.weights[component] /= total
 
 
 @vector_step

@@ -24,7 +24,7 @@ _RIDGE, _LEAST_NOISE = 1e-12, 1e-10
 class Structure(NamedTuple):
     """Which regressions a mixture has. Columns are numbered by their place in `order`."""
 
-    order: Ints  # the columns as they were given, from first to last
+    order: Ints  # [place]: the number that the column has in the sample
     parents: list[list[int]]  # [column]: the earlier columns that it is regressed on, ascending
     terms: CurveTerms
     own_terms: list[list[int]]  # [column]: its terms, ascending
@@ -40,14 +40,17 @@ class Structure(NamedTuple):
         return [[*places, *(first + term for term in own)] if own else [] for places, own in pairs]
 
     def with_slots_for_terms(self, priors: Priors) -> Priors:
-        """A term starts with much the same coefficient in all components."""
+        """Return the priors with room for the terms, each of which starts with much the same coefficient everywhere."""
         spreads = np.pad(priors.spreads, [(0, 0), (0, _MOST_TERMS)])
         is_term = np.arange(spreads.shape[1]) > np.array(list(map(len, self.parents)))[:, None]
         return priors._replace(spreads=np.where(is_term, 1e-3 * self.noise[:, None], spreads))
 
 
 class Completed:
-    """Completed rows on the model's scale, with their residuals. Only the `common` levels get indicators."""
+    """Completed rows on the model's scale, with their residuals. Only the `common` levels get indicators.
+
+    `frequencies` has, for each column of dates, those of the waves to try. `freedom` is the residuals' degrees of it.
+    """
 
     def __init__(self, values: Floats, levels: Ints, frequencies: dict[int, Floats]) -> None:
         self.values, self.levels, self.frequencies = np.ascontiguousarray(values), levels, frequencies
@@ -90,7 +93,10 @@ def fits_one_normal(rows: Completed, significance: float) -> bool:
 
 
 def choose_structure(rows: Completed, gaps: Floats, with_terms: bool) -> Structure:
-    """Order the columns so that a curve's result follows its causes, and choose each one's regressors in turn."""
+    """Order the columns so that a curve's result follows its causes, and choose each one's regressors in turn.
+
+    `gaps` is the width by which each column's values will be jittered, which adds to its noise.
+    """
     width, (candidates, n_candidates) = rows.values.shape[1], _candidates(rows)
     covariance = _covariance(rows, candidates)
     least = chdtri(1, _FALSE_TERMS / n_candidates) / rows.freedom if with_terms else np.inf
@@ -100,7 +106,7 @@ def choose_structure(rows: Completed, gaps: Floats, with_terms: bool) -> Structu
         allowed = np.append(places < place, _may_explain(candidates, places < place)[column])
         is_column = np.arange(len(allowed)) < width
         left = covariance.copy()
-        chosen = _forward(left, column, allowed & is_column, min(_MOST_PREDICTORS, rows.freedom // 2), -1)
+        chosen = _forward(left, column, allowed & is_column, min(_MOST_PREDICTORS, rows.freedom // 2), least=-1)
         noise.append(max(left[column, column], 0) + gaps[column] ** 2 / 12 + _LEAST_NOISE)
         terms = np.array(_forward(left, column, allowed & ~is_column, _MOST_TERMS, least), int) - width
         parents.append(sorted(places[chosen].tolist()))
@@ -175,7 +181,7 @@ def _order(covariance: Floats, terms: CurveTerms, width: int, least: float) -> I
 def _forward(covariance: Floats, target: int, allowed: Flags, most: int, least: float) -> list[int]:
     """Forward selection: return up to `most` regressors, each of which explains over `least` of what was left.
 
-    They are swept out of `covariance` in place.
+    A negative `least` takes even the idle ones. They are swept out of `covariance` in place.
     """
     chosen: list[int] = []
     allowed = allowed.copy()

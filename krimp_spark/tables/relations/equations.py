@@ -12,7 +12,7 @@ from krimp_spark.kernels.arrays import Floats
 
 _SEARCH_ROWS, _MOST_PARTS = 1_000, 24
 _SPARE_ROWS = 10  # beyond the number of coefficients
-_LEAST_VARYING = 8  # rows in which a column lacks its commonest value
+_LEAST_VARYING = 8  # rows in which a column lacks its commonest value; nearly constant ones agree by chance
 _LEAST_GAIN = 0.04  # of the squared error that is left; a sum of 25 independent parts gains this much by its first
 _COARSEST_ROUNDING = 0.02  # of each column's standard deviation
 
@@ -30,7 +30,7 @@ class Equation(NamedTuple):
         words = [
             ("- " if factor < 0 else "+ ")
             + (name if name and abs(factor) == 1 else f"{abs(factor):.8g} {name}".strip())
-            for factor, name in sorted(terms, key=lambda term: (not term[1], term[0] < 0))
+            for factor, name in sorted(terms, key=lambda term: (term[0] < 0, not term[1]))
         ]
         return f"{result} = {' '.join(words).removeprefix('+ ')}"
 
@@ -51,11 +51,11 @@ def find_equations(numbers: Numbers) -> list[Equation]:
     """
     head = numbers.values[:_SEARCH_ROWS]
     spreads = np.nanstd(numbers.values, axis=0)
-    scores = (head - np.nanmean(numbers.values, axis=0)) / spreads
+    standardised = (head - np.nanmean(numbers.values, axis=0)) / spreads
     found = [
         equation
         for result in reversed(range(len(numbers.names)))
-        for parts in map(sorted, _close_fits(scores, result))
+        for parts in map(sorted, _close_fits(standardised, result))
         if (equation := _verified(numbers, result, parts))
     ]
     kept, basis = [], np.zeros((0, len(spreads)))
@@ -72,9 +72,9 @@ def _preference(equation: Equation) -> tuple[bool, int, int]:
     return not equation.is_exact, len(equation.factors), sum(each % 1 != 0 for each in equation.factors.values())
 
 
-def _close_fits(scores: Floats, result: int) -> Iterator[list[int]]:
+def _close_fits(standardised: Floats, result: int) -> Iterator[list[int]]:
     """Add in turn the column that best explains the rest of `result`. Yield each set that leaves next to nothing."""
-    rows, parts = scores[~np.isnan(scores[:, result])], list[int]()
+    rows, parts = standardised[~np.isnan(standardised[:, result])], list[int]()
     for _ in range(_MOST_PARTS + 1):
         if len(rows) < len(parts) + _SPARE_ROWS:
             return
@@ -87,7 +87,7 @@ def _close_fits(scores: Floats, result: int) -> Iterator[list[int]]:
                 return
         gains = _gains(basis, left, rows)
         gains[[result, *parts]] = gains[is_known.sum(axis=0) <= len(parts) + _SPARE_ROWS] = 0
-        if gains.max() < max(_LEAST_GAIN, 4 / len(rows)):
+        if gains.max() < max(_LEAST_GAIN, 4 / len(rows)):  # the latter is two standard errors of mere noise
             return
         parts = [*parts, int(gains.argmax())]
         rows = rows[is_known[:, parts[-1]]]
@@ -120,7 +120,7 @@ def _verified(numbers: Numbers, result: int, parts: list[int]) -> Equation | Non
     is_idle = np.abs(fitted) * spreads <= max(np.std(centred @ fitted), 1e-10 * spreads[0])
     if is_idle.any():
         return _verified(numbers, result, [part for part, idle in zip(parts, is_idle[1:], strict=True) if not idle])
-    if np.sum(fitted > 0) == 1 < np.sum(fitted < 0):  # a difference is put as the sum that it comes from
+    if np.sum(fitted > 0) == 1 and len(parts) > 1:  # a = c - b is put as c = a + b
         total = columns[fitted.argmax()]
         return _verified(numbers, total, sorted(set(columns) - {total}))
     if min(len(own) - np.unique(own, return_counts=True)[1].max() for own in values.T) < _LEAST_VARYING:

@@ -42,10 +42,10 @@ class DateShape(NamedTuple):
 
     @classmethod
     def of(cls, shape: str) -> DateShape | None:
-        """Return None if it is no date and no time of day. `3:45` is neither, since it may be a score or a duration."""
+        """Return None if it is no date and no time of day."""
         for layout, pattern in LAYOUTS.items():
             found = re.match(pattern, shape.replace("\u202f", " ").replace("\u00a0", " "), re.ASCII)
-            if found and (layout != "clock" or ((len(shape) > 4) and not found["zone"])):
+            if found and not (layout == "clock" and found["zone"]):
                 return cls(layout, bool(found["hour"]), bool(found["zone"]))
         return None
 

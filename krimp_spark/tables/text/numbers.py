@@ -86,7 +86,7 @@ class NumberFormat(NamedTuple):
     def parsed(self, texts: pa.Array) -> pa.Array:
         if self.is_plain:
             return texts.cast(self.type)
-        texts = pc.utf8_normalize(texts, "NFKC")
+        texts = pc.replace_substring_regex(pc.utf8_normalize(texts, "NFKC"), r"(\pL)\.", r"\1")  # as in Rs.120
         is_negative = pc.match_substring_regex(texts, r"^[^\d]*[-(\x{2212}]|\d-([^\d]|$)")
         parts = pc.extract_regex(texts, r"(?P<number>(?:\d[\d.,'\x{2019} ]*|[.,]\d+)(?:[eE][-+]?\d+)?|(?i:inf))")
         digits = pc.replace_substring_regex(pc.struct_field(parts, "number"), rf"[^\w+\-{self.mark}]", "")

@@ -17,7 +17,7 @@ _LABEL = re.compile(
     r"|gesamtergebnis|razem|celkem|итого|всего|合计|总计|合計|합계):?",
     re.IGNORECASE,
 )
-_LEAST_ROWS = 5  # above an unlabelled total; the third of 1, 2, 3 is none
+_LEAST_SUMMED = 4  # positive numbers above a total that has no known label
 Cells = Mapping[str, str | None]  # one row's texts, by column
 
 
@@ -28,15 +28,20 @@ def is_labelled(row: Cells, columns: Mapping[str, Shapes], n_files: int) -> bool
     return any(is_rare) and any(text and NumberShape.of(text) for text in row.values())
 
 
-def may_be_unlabelled(row: Cells, head: Mapping[str, pa.Array], types: Mapping[str, ColumnType]) -> bool:
-    """Whether a row has nothing but numbers, each at least the sum of its column's first cells. Few data rows do."""
-    n_cells = sum(bool(text and not NO_VALUE.fullmatch(text)) for text in row.values())
-    numbers = _numbers(row, types)
-    if len(numbers) < n_cells or min(map(len, head.values())) < _LEAST_ROWS:
+def may_be_totals(row: Cells, head: Mapping[str, pa.Array], types: Mapping[str, ColumnType]) -> bool:
+    """Whether a row with no known label is worth adding up to: its numbers reach the sums of the file's first cells.
+
+    It may have one other cell. A single small whole number could be the sum by chance, and does not count.
+    """
+    n_cells, numbers = sum(bool(text and not NO_VALUE.fullmatch(text)) for text in row.values()), _numbers(row, types)
+    is_telling = np.count_nonzero(list(numbers.values())) > 1 or any(
+        each % 1 or each >= 100 for each in numbers.values()
+    )
+    if n_cells > len(numbers) + 1 or not is_telling:
         return False
-    sums = {name: np.nansum(as_floats(types[name].parsed(head[name]))) for name in numbers}
-    is_large = all(numbers[name] >= 0.99 * sums[name] for name in numbers)
-    return is_large and any(total > 0 for total in sums.values())
+    above = {name: np.nan_to_num(as_floats(types[name].parsed(head[name]))) for name in numbers}
+    is_large = all(numbers[name] >= 0.99 * own.sum() for name, own in above.items())
+    return is_large and any(np.sum(own > 0) >= _LEAST_SUMMED for own in above.values())
 
 
 def adds_up(
@@ -46,7 +51,8 @@ def adds_up(
 
     def agrees(name: str, number: float) -> bool:
         digits = 0 if number.is_integer() else len(np.format_float_positional(number).partition(".")[2])
-        rounding = 0.5 * 10.0**-digits * (1 + np.sqrt(counts[name]) * (digits > 0)) + 1e-9 * abs(number)
+        step = 10.0**-digits
+        rounding = step / 2 + min(step * np.sqrt(counts[name]), 1e-3 * abs(number)) + 1e-9 * abs(number)
         return abs(sums[name] - number) <= rounding
 
     return [agrees(name, number) for name, number in _numbers(row, types).items()]

@@ -49,12 +49,15 @@ def column_types(columns: Mapping[str, Shapes], separator: str, decimal_mark: st
     """Return the types of the columns that are not text. A date's format may still have day and month the wrong way."""
     numbers = {name: found for name, shapes in columns.items() if (found := _number_shapes(name, shapes))}
     marks = {name: _marks(name, found) for name, found in numbers.items()}
+    for name in list(marks):
+        if marks[name] == {","} and separator != ";" and _are_categories(columns[name]):  # lists of answers, as "1,3"
+            del marks[name]
     shown = {mark for own in marks.values() if len(own) == 1 for mark in own}
     usual_mark = decimal_mark or (shown.pop() if len(shown) == 1 else None)
     types = {}
     for name, shapes in columns.items():
         format: NumberFormat | DateFormat | None = _date_format(name, shapes) if name not in numbers else None
-        if name in numbers and not (marks[name] == {","} and separator != ";" and _are_categories(shapes)):  # "1,3"
+        if name in marks:
             format = _number_format(name, numbers[name], marks[name], usual_mark, separator)
         if format:
             types[name] = ColumnType(format, tuple(_hole_words(shapes)))
@@ -72,7 +75,7 @@ def plain_type(shapes: Shapes, may_be_fractional: bool) -> ColumnType | None:
 
 
 def _hole_words(shapes: Shapes) -> list[str]:
-    """The only such word with a digit has a first digit of 0, so each is its own shape."""
+    """Return the texts that stand for no value. Each is its own shape, even `#DIV/0!`."""
     return [shape for shape in shapes.counts or () if NO_VALUE.fullmatch(shape)]
 
 
@@ -152,6 +155,8 @@ def _date_format(name: str, shapes: Shapes) -> DateFormat | None:
     if not found or sum(counts[shape] for shape in found) < _MOSTLY * counts.total():
         return None
     usual = found[max(found, key=counts.__getitem__)]
+    if usual.layout == "clock" and all(len(shape) == len("3:45") for shape in found):  # scores, or minutes and seconds
+        return None
     if odd := [
         shape for shape in counts if shape not in found or (found[shape].layout == "clock") != (usual.layout == "clock")
     ]:

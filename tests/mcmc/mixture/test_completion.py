@@ -75,6 +75,16 @@ def test_holes_and_components_follow_their_conditional_distribution(holes, is_cu
     assert drawn.T @ drawn / n_rows == pytest.approx(expected.T * chances @ expected, rel=0.06, abs=0.05)
 
 
+def test_many_holes_do_not_favour_the_component_in_which_they_are_tight():
+    variances, nothing = np.tile([1e-6, 1.0], (70, 1)), np.zeros((70, 1), int)
+    fit = Regressions(nothing, np.ones(70, int), np.zeros((70, 1, 2)), variances, np.zeros((0, 70)))
+    draw = Draw(np.zeros(2), np.zeros((0, 2)), fit, fit._replace(sizes=nothing[:, 0].copy()))
+    rows, no_terms = np.full((1000, 70), np.nan), TERMS.take(np.zeros(0, int))
+    assert complete(draw, no_terms, rows, np.zeros((1000, 0), int), keys(1000), 1)[1].mean() == pytest.approx(
+        0.5, abs=0.05
+    )
+
+
 def test_a_rows_draws_depend_on_that_row_alone():
     random = np.random.default_rng(1)
     values, levels = random.standard_normal((50, 3)), random.integers(2, size=(50, 1))
