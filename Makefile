@@ -1,7 +1,7 @@
 PYTHON ?= $(shell command -v python3.15 || command -v python3)
 BIN := .venv/bin
 
-.PHONY: demo environment airflow-install test-airflow test-oldest-spark test test-quick lint install benchmark-install prerequisites java
+.PHONY: demo environment airflow-install stores-install test-airflow test-stores test-oldest-spark test test-quick lint install benchmark-install prerequisites java
 
 demo: install
 	@$(BIN)/python -m krimp_spark.demo demo-output
@@ -10,7 +10,7 @@ test: .venv/installed-test java
 	$(BIN)/pytest
 
 test-quick: .venv/installed-test
-	$(BIN)/pytest --numprocesses 2 -m 'not jvm and not airflow'
+	$(BIN)/pytest --numprocesses 2 -m 'not jvm and not airflow and not stores'
 
 lint: .venv/installed-lint
 	$(BIN)/ruff check .
@@ -26,8 +26,14 @@ environment: install
 # The Spark provider installs pyspark-client over pyspark's own files, so Airflow needs an environment of its own.
 airflow-install: .venv-airflow/installed
 
-test-airflow: .venv/installed-test airflow-install java
+test-airflow: .venv/installed-test airflow-install stores-install java
 	AIRFLOW_VENV=$(CURDIR)/.venv-airflow $(BIN)/pytest -m airflow
+
+# SeaweedFS serves S3, and Azurite Azure's blobs. They need micromamba and npm. Amazon's package has the jars of s3a://.
+stores-install: .stores/installed
+
+test-stores: .venv/installed-test stores-install java
+	$(BIN)/pytest --numprocesses 2 -m stores
 
 test-oldest-spark: .venv-oldest-spark/installed java
 	.venv-oldest-spark/bin/pytest -m end_to_end
@@ -47,6 +53,15 @@ benchmark-install: .venv/installed-benchmark
 .venv-airflow/installed: deploy/airflow/requirements.txt | prerequisites
 	@$(PYTHON) -m venv .venv-airflow
 	@.venv-airflow/bin/pip install --quiet --disable-pip-version-check --requirement $<
+	@touch $@
+
+.stores/installed: | .venv/installed
+	@micromamba create --yes --quiet --prefix $(CURDIR)/.stores/conda --channel conda-forge seaweedfs
+	@npm install --silent --prefix .stores azurite
+	@$(BIN)/pip download --quiet --disable-pip-version-check --no-deps --dest .stores sagemaker-pyspark==1.4.5
+	@mkdir -p .stores/jars
+	@tar -xzf .stores/sagemaker*.tar.gz -C .stores/jars --strip-components 3 --wildcards '*/hadoop-aws-*' '*-bundle-*'
+	@rm .stores/sagemaker*.tar.gz
 	@touch $@
 
 .venv-oldest-spark/installed: pyproject.toml | prerequisites

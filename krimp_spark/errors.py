@@ -13,6 +13,14 @@ class OutputDiskFull(InputError):
     """There is no room to write the result."""
 
 
+class StoreError(InputError):
+    """An object store has refused a request, or could not be reached."""
+
+
+class ObjectChanged(StoreError):
+    """An object is no longer the one that was listed, or exists where it was to be written only if absent."""
+
+
 def check_row_count(found: int, expected: int, what: str) -> None:
     """Fail unless a job accounts for every row. `what` completes the phrase "12 ...", as in "rows were written"."""
     if found != expected:

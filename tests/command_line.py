@@ -13,10 +13,19 @@ from krimp_spark.commands.cli import main
 _ORDER = "row_id", "session_id", "position", "imputation", "file", "line"
 
 
-def read_sorted(folder):
-    table = pq.read_table(folder)
+def in_order(table):
     order = [(name, "ascending") for name in _ORDER if name in table.column_names]
     return table.sort_by(order) if order else table
+
+
+def read_sorted(folder):
+    return in_order(pq.read_table(folder))
+
+
+def read_listed(result, name):
+    """Read a table of a result in an object store as the docs say: from the files that its manifest lists."""
+    files = [file for file in json.loads((result / "manifest.json").read())["files"] if file.startswith(f"{name}/")]
+    return in_order(pa.concat_tables(pq.read_table(pa.BufferReader((result / file).read())) for file in files))
 
 
 class Finished(NamedTuple):

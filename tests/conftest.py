@@ -6,6 +6,7 @@ import uuid
 os.environ["NUMBA_BOUNDSCHECK"] = "1"
 
 import pytest
+import servers
 from command_line import CommandLine
 
 from krimp_spark.partitions.threads import Threads
@@ -73,6 +74,19 @@ def store(spark, tmp_path):
     name = f"t{abs(hash(tmp_path))}"
     spark._jsc.hadoopConfiguration().set(f"fs.viewfs.mounttable.{name}.link./data", tmp_path.as_uri())
     return f"viewfs://{name}/data"
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    with servers.seaweed(tmp_path_factory.mktemp("seaweed")) as server:
+        yield server
+
+
+@pytest.fixture
+def s3(s3_server, monkeypatch):
+    """A new bucket on a real S3 server, reached through a proxy that counts requests and can make them fail."""
+    with servers.proxied(s3_server) as proxy:
+        yield servers.new_bucket(proxy, monkeypatch.setenv)
 
 
 @pytest.fixture

@@ -1,16 +1,20 @@
 """The command line. Everything heavy is imported only once a command runs."""
 
+import json
 from collections.abc import Callable
 from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 import click
 
 from krimp_spark import __version__
 lazy from krimp_spark.commands.job import run_job
+lazy from krimp_spark.commands.status import status as schedule_status
 lazy from krimp_spark.errors import InputError
 lazy from krimp_spark.settings.loading import load_settings
-lazy from krimp_spark.storage.filesystems import as_utf8, local_name
+lazy from krimp_spark.storage.filesystems import as_utf8, is_in_store, local_name
+lazy from krimp_spark.storage.locations import Location
 
 Decorator = Callable[[Any], Any]
 
@@ -43,8 +47,7 @@ _COMMON = [
     ),
     _setting("--verbose", "spark__verbose", "Show Spark's own log, and tracebacks.", is_flag=True),
 ]
-_LOGS = [
-    click.argument("sources", metavar="LOG...", nargs=-1, required=True),
+_READING = [
     _repeatable(
         "--format",
         "logs__format",
@@ -59,6 +62,13 @@ _LOGS = [
     _setting("--time-zone", "logs__time_zone", "Of any time without an offset, as in Europe/Oslo.", metavar="ZONE"),
     _setting("--index", "logs__index", "Keep here what is learned of each file.  [default: a cache]", metavar="DIR"),
 ]
+_LOGS = [click.argument("sources", metavar="LOG...", nargs=-1, required=True), *_READING]
+_CATALOG = _setting(
+    "--table-prefix",
+    "table_prefix",
+    "Also write the result to catalog tables, by day. With web. they are web.sessions and so on.",
+    metavar="TEXT",
+)
 _TABLE = [
     _one("TABLE"),
     _setting("--id-column", "table__id_column", "[default: row_id or session_id, or a new row_id]", metavar="NAME"),
@@ -129,6 +139,11 @@ _POOL = [
 ]
 
 
+def _read_settings(file: str) -> bytes:
+    """The file may lie in a store, where a driver in cluster mode can reach it."""
+    return Location.of(file).read() if is_in_store(file) else Path(local_name(file)).read_bytes()
+
+
 class _Command(click.Command):
     def parse_args(self, context: click.Context, arguments: list[str]) -> list[str]:
         return super().parse_args(context, list(map(as_utf8, arguments)))
@@ -150,39 +165,65 @@ def main() -> None:
     """
 
 
-def _command(name: str, text: str, options: list[Decorator], needs_output: bool = True) -> click.Command:
-    def start(sources: tuple[str, ...], output: str | None, config: str | None, **overrides: Any) -> None:
+def _add_command(name: str, text: str, options: list[Decorator], action: Callable[..., None]) -> click.Command:
+    """`action` is given the sources, the folder of results, and the settings."""
+
+    def start(sources: tuple[str, ...], folder: str | None, config: str | None, **overrides: Any) -> None:
         try:
-            settings = load_settings(config and local_name(config), overrides)
-            run_job(name, sources, output, settings)
+            action(sources, folder, load_settings(config, overrides, _read_settings))
         except InputError as error:
             raise click.ClickException(str(error)) from None
 
-    about = "The result folder. An earlier result is replaced."
-    output = click.option("--output", required=needs_output, metavar="DIR", help=about)
-    for option in reversed([*options, output, *_COMMON]):
+    for option in reversed([*options, *_COMMON]):
         start = option(start)
     return main.command(name, cls=_Command, help=text)(start)
+
+
+def _command(name: str, text: str, options: list[Decorator], needs_output: bool = True) -> click.Command:
+    about = "The result folder. An earlier result is replaced."
+    output = click.option("--output", "folder", required=needs_output, metavar="DIR", help=about)
+    return _add_command(name, text, [*options, output], lambda *arguments: run_job(name, *arguments))
 
 
 run = _command(
     "run",
     "Sessionise and repair logs, then run impute, mcmc and evaluate on them.",
-    [*_LOGS, *_IMPUTE, _imputations("mcmc", 5)],
+    [*_LOGS, *_IMPUTE, _imputations("mcmc", 5), _CATALOG],
 )
-sessionise = _command("sessionise", "Turn access logs into one row a session.", _LOGS)
+sessionise = _command("sessionise", "Turn access logs into one row a session.", [*_LOGS, _CATALOG])
 repair = _command(
-    "repair", "Put back the views and sessions that the declared gaps took, and give daily figures.", _LOGS
+    "repair",
+    "Put back the views and sessions that the declared gaps took, and give daily figures.",
+    [
+        *_LOGS,
+        _setting(
+            "--check-sources",
+            "repair__check_sources",
+            "Mark a day as suspect if a server has delivered no lines for it.",
+            is_flag=True,
+        ),
+        _CATALOG,
+    ],
 )
 mine = _command("mine", "Find a table's closed frequent itemsets.", [*_TABLE, _SUPPORT])
 compress = _command("compress", "Select the Krimp code table that compresses a table.", [*_TABLE, _SUPPORT, _REFINE])
 impute = _command(
-    "impute", "Fill a table's categories, sets and numbers.", [*_TABLE, *_IMPUTE, _imputations("impute", 1)]
+    "impute", "Fill a table's categories, sets and numbers.", [*_TABLE, *_IMPUTE, _imputations("impute", 1), _CATALOG]
 )
-mcmc = _command("mcmc", "Fill a table's numbers several times over, by MCMC.", [*_TABLE, *_MCMC])
+mcmc = _command("mcmc", "Fill a table's numbers several times over, by MCMC.", [*_TABLE, *_MCMC, _CATALOG])
 evaluate = _command("evaluate", "Hide known values, and see which method refills them best.", [*_TABLE, *_EVALUATE])
 pool = _command("pool", "Estimate from a multiple imputation, with intervals that allow for the holes.", _POOL, False)
 promote = _command("promote", "Score two models on a table, and write the better one.", [*_TABLE, *_PROMOTE])
+status = _add_command(
+    "status",
+    "Tell a daily schedule, as JSON, which logs it waits for and which days it must run again.",
+    [
+        click.argument("sources", metavar="[LOG...]", nargs=-1),
+        *_READING,
+        click.option("--results", "folder", metavar="DIR", help="The folder that the schedule writes to."),
+    ],
+    lambda *arguments: click.echo(json.dumps(schedule_status(*arguments))),
+)
 
 
 @main.command("settings")

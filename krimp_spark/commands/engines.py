@@ -6,19 +6,20 @@ from collections.abc import Sequence
 
 from krimp_spark.partitions.interface import Engine
 from krimp_spark.partitions.threads import Threads
-from krimp_spark.settings.schema import SparkSettings
+from krimp_spark.settings.schema import Settings
 from krimp_spark.storage.catalog import may_name_a_table
 from krimp_spark.storage.filesystems import needs_hadoop
 lazy from krimp_spark.commands.session import start_spark
 lazy from krimp_spark.partitions.spark import Spark
 
 
-def start_engine(name: str, inputs: Sequence[str], output: str | None, settings: SparkSettings) -> Engine:
-    is_asked_for = is_submitted() or settings.master or settings.partitions or "spark.master" in settings.conf
+def start_engine(name: str, inputs: Sequence[str], output: str | None, settings: Settings) -> Engine:
+    wanted, registers = settings.spark, bool(settings.table_prefix) and name != "status"
+    is_asked_for = is_submitted() or wanted.master or wanted.partitions or "spark.master" in wanted.conf or registers
     is_needed = any(map(needs_hadoop, [*inputs, output or ""])) or (has_java() and any(map(may_name_a_table, inputs)))
     if not is_asked_for and not is_needed:
         return Threads()
-    return Spark(start_spark(name, settings), settings.partitions)
+    return Spark(start_spark(name, wanted, keeps_tables=registers), wanted.partitions)
 
 
 def is_submitted() -> bool:

@@ -8,8 +8,7 @@ from krimp_spark.evaluation.sampling import draw_sample, same_rows
 from krimp_spark.impute.model_files import load_model
 from krimp_spark.report.evaluation import evaluate_outcome
 from krimp_spark.report.outcome import Outcome
-from krimp_spark.storage.model_files import VISIBLE
-from krimp_spark.storage.writing import write_part
+from krimp_spark.storage.writing import write_table
 
 
 def evaluate(job: Job) -> Outcome:
@@ -24,5 +23,5 @@ def evaluate(job: Job) -> Outcome:
     else:
         stored = {"model": stored_model(load_model(job.locate(wanted.model)))} if wanted.model else {}
         trials = experiment.trials(experiment.named_methods() | stored)
-    write_part(job.folder / "scores" / VISIBLE, scores_table(trials))
+    write_table(scores_table(trials), job.folder / "scores")
     return evaluate_outcome(experiment, trials)

@@ -15,12 +15,13 @@ from krimp_spark.settings.schema import Settings
 from krimp_spark.storage.catalog import catalog_table
 from krimp_spark.storage.locations import Location, matching
 from krimp_spark.storage.publishing import publishing
+lazy from krimp_spark.commands.registering import check_tables, register
 
 
 def run_job(name: str, sources: Sequence[str], output: str | None, settings: Settings) -> None:
     """Run the command whose module and function are called `name`. Only `pool` can do without an output."""
     module, inputs = import_module(f"krimp_spark.commands.{name}"), [*sources, *_further_inputs(name, settings)]
-    engine = start_engine(name, [*inputs, *filter(None, [settings.promote.current])], output, settings.spark)
+    engine = start_engine(name, [*inputs, *filter(None, [settings.promote.current])], output, settings)
     started, explaining = time.perf_counter(), nullcontext()
     if engine.spark and not settings.spark.verbose:
         explaining = import_module("krimp_spark.commands.failures").explaining()
@@ -29,10 +30,15 @@ def run_job(name: str, sources: Sequence[str], output: str | None, settings: Set
             if output is None:
                 outcome = module.estimate(engine, sources[0], settings)[1]
             else:
-                places = matching([path for path in inputs if catalog_table(engine, path) is None], engine.spark)
-                with publishing(Location.of(output, engine.spark), places) as staging:
+                target = Location.of(output, engine.spark)
+                if settings.table_prefix:
+                    check_tables(engine, name, settings)
+                paths = [path for path in inputs if catalog_table(engine, path) is None]
+                with publishing(target, matching(paths, engine.spark, target.overlaps)) as staging:
                     job = Job(engine, sources, staging.folder, settings, staging.earlier)
                     outcome = record(name, getattr(module, name), job)
+                if settings.table_prefix and (tables := register(engine, name, target, settings)):
+                    outcome.summary.append(f"The catalog has it as {', '.join(tables)}.")
     except OutputDiskFull:
         raise InputError(
             f"The disk of the output folder {output} is full. Free some space, or choose another."

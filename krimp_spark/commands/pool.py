@@ -13,15 +13,14 @@ from krimp_spark.report.outcome import Outcome
 from krimp_spark.report.pooling import pool_outcome
 from krimp_spark.settings.schema import Settings
 from krimp_spark.storage.locations import Location
-from krimp_spark.storage.model_files import VISIBLE
 from krimp_spark.storage.parquet import open_parquet
 from krimp_spark.storage.results import whole_result
-from krimp_spark.storage.writing import write_part
+from krimp_spark.storage.writing import write_table
 
 
 def pool(job: Job) -> Outcome:
     table, outcome = estimate(job.engine, job.sources[0], job.settings)
-    write_part(job.folder / "estimates" / VISIBLE, table)
+    write_table(table, job.folder / "estimates")
     return outcome
 
 

@@ -5,6 +5,7 @@ from operator import attrgetter
 import pyarrow as pa
 
 from krimp_spark.commands.recording import Job
+from krimp_spark.commands.status import record_inputs
 from krimp_spark.errors import check_row_count
 from krimp_spark.logs.pipeline import Sessionised, sessionise
 from krimp_spark.logs.repair import pipeline
@@ -19,9 +20,9 @@ from krimp_spark.storage.writing import Output, Tally, write_tables
 
 def repair(job: Job, logs: Sessionised | None = None) -> Outcome:
     """`logs` spares parsing them again, where `run` has done that."""
-    result = pipeline.repair(
-        logs or sessionise(job.engine, job.sources, job.settings, job.settings.repair.history_days), job.settings
-    )
+    logs = logs or sessionise(job.engine, job.sources, job.settings, job.settings.repair.history_days)
+    record_inputs(logs, job.folder)
+    result = pipeline.repair(logs, job.settings)
     with stage("write", "Writing the views, the sessions and the traffic"):
         n_logged = result.blocks.map(attrgetter("n_logged")).reduce(int.__add__, 0)
         tally = Tally(SessionCounts.of, SessionCounts.merge, SessionCounts())

@@ -18,8 +18,11 @@ from krimp_spark.logs import pipeline
 from krimp_spark.report.outcome import Outcome
 from krimp_spark.settings.logs import VISITOR_KEY
 from krimp_spark.storage.catalog import catalog_table
+from krimp_spark.storage.filesystems import is_in_store
 from krimp_spark.storage.locations import Location, distinct_files, matching
+from krimp_spark.storage.publishing import make_readable
 from krimp_spark.storage.results import whole_result
+from krimp_spark.tables.reading import TABLE_FOLDERS
 
 
 def run(job: Job) -> Outcome:
@@ -43,10 +46,16 @@ def run(job: Job) -> Outcome:
         """Add a stage's outcome to the whole. Returns whether the data allowed the stage."""
         try:
             _add(whole, name, stage(name, command, sources))
+            return True
         except TooLittleData as error:
             (folder / name).delete()
             whole.cautions.append(f"The {name} stage is skipped. {error}")
-        return (folder / name).exists()
+            return False
+
+    def sessions_of(name: str) -> list[str]:
+        """Return the sources for a stage that reads the sessions of an earlier one."""
+        make_readable(folder / name / TABLE_FOLDERS[name])
+        return [(folder / name).uri]
 
     # Both stages of logs share one parse, unless repair also reads the days before a window.
     logs = cache(lambda: pipeline.sessionise(job.engine, job.sources, settings))
@@ -58,14 +67,14 @@ def run(job: Job) -> Outcome:
         for name in ("sessionise", "repair"):
             (folder / name).delete()
         raise InputError(f"{whole.summary[0]} With no page view there is nothing to fill. Check the [logs] settings.")
-    if later_stage("impute", impute, [(folder / table).uri]):
+    if later_stage("impute", impute, sessions_of(table)):
         table = "impute"
-    later_stage("mcmc", mcmc, [(folder / table).uri])
+    later_stage("mcmc", mcmc, sessions_of(table))
     if whole.counts["sessions"]:
-        later_stage("evaluate", evaluate, [(folder / "sessionise").uri])
+        later_stage("evaluate", evaluate, sessions_of("sessionise"))
     whole.metrics["resumed"] = resumed
     whole.summary += [f"Took over from an earlier run: {', '.join(resumed)}."] if resumed else []
-    sessions = "impute/data" if table == "impute" else f"{table}/sessions"
+    sessions = f"{table}/{TABLE_FOLDERS[table]}"
     whole.summary += [
         "",
         f"The sessions to use are in {sessions}{', and the daily figures in repair/traffic' * is_repaired}.",
@@ -86,8 +95,11 @@ def _add(whole: Outcome, name: str, outcome: Outcome) -> None:
 def _basis(job: Job) -> str | None:
     """Return a hash of all that the result rests on, or None if that cannot be told.
 
-    A catalog table may change without a sign, and no hash of the visitors' key may be published.
+    A catalog table may change without a sign, and no hash of the visitors' key may be published. In an object store no
+    stage is taken over, so the inputs need not be listed.
     """
+    if is_in_store(job.folder.uri):
+        return None
     if os.getenv(VISITOR_KEY) or any(catalog_table(job.engine, source) is not None for source in job.sources):
         return None
     settings = job.settings

@@ -31,8 +31,8 @@ _LOCAL_DEFAULTS = {
 }
 
 
-def start_spark(name: str, settings: SparkSettings) -> SparkSession:
-    """Start a session, or join the one that is running."""
+def start_spark(name: str, settings: SparkSettings, keeps_tables: bool = False) -> SparkSession:
+    """Start a session, or join the one that is running. Spark's default catalog forgets its tables when it ends."""
     if running := SparkSession.getActiveSession():
         return running
     if is_submitted():  # its options stand
@@ -49,6 +49,8 @@ def start_spark(name: str, settings: SparkSettings) -> SparkSession:
         os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     for key, value in (_DEFAULTS | _LOCAL_DEFAULTS if is_local else _DEFAULTS).items():
         conf.setIfMissing(key, value)
+    if keeps_tables:
+        conf.setIfMissing("spark.sql.catalogImplementation", "hive")
     if not settings.verbose:
         conf.setIfMissing("spark.log.level", "OFF")
         for context in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):

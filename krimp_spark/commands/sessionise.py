@@ -1,6 +1,7 @@
 """`sessionise`: logs in; sessions, views and rejected lines out."""
 
 from krimp_spark.commands.recording import Job
+from krimp_spark.commands.status import record_inputs
 from krimp_spark.errors import check_row_count
 from krimp_spark.logs import pipeline
 from krimp_spark.logs.repair.inspection import findings_in, timeline_of, volume_counter
@@ -38,6 +39,7 @@ def sessionise(job: Job, logs: pipeline.Sessionised | None = None) -> Outcome:
     check_row_count(rejects.n_rows["rejects"], parsed.n_rejected, "rejected lines were written")
     if not written.n_rows["robots"]:
         (job.folder / "robots").delete()
+    record_inputs(result, job.folder)
     return sessionise_outcome(
         result, counts, findings_in(result, timeline_of(result, volumes), result.rules.gaps), job.settings
     )

@@ -26,6 +26,10 @@ _ERROR_LOG_NAME = re.compile(r"(?i:error)[^/]*$|ELBAccessLogTestFile$")
 _REJECTS = pa.schema({"file": pa.string(), "line": pa.int64(), "reason": pa.string()})
 
 
+class MisleadingDates(Exception):
+    """Files were passed over for the dates in their paths, but those do not tell when the lines were logged."""
+
+
 class ParsedLogs(NamedTuple):
     logs: Logs
     blocks: Partitions[ParsedBlock]  # cached
@@ -72,19 +76,23 @@ def parse_logs(logs: Logs, whole: LogProfile | None = None) -> ParsedLogs:
     A file is passed over only if the index shows that none of its lines is needed. `whole` is the profile of a
     larger log, where these files are but a part of one.
     """
-    settings, directives = logs.settings, dict[SplitName, str]()
+    settings, listing, directives = logs.settings, logs.listing, dict[SplitName, str]()
     grammar(settings)  # a fault in the user's format is told before any work
-    index = Index(list(logs.files.values()), settings, logs.engine.spark)
+    index = Index(listing.files.values(), listing.root, settings, logs.engine.spark)
     profiles = index.profiles()
 
     def plan() -> tuple[set[str], bool]:
-        spans = {uri: profiles.get(uri, LogProfile()).span for uri in logs.files}
+        spans = {uri: profiles.get(uri, LogProfile()).span for uri in listing.files}
         uris = {uri for uri, span in spans.items() if span == window.NEVER or span.meets(logs.needed)}
+        uris = uris if listing.skipped == window.NEVER else set(spans)  # few are spare, and none is then fetched twice
         return uris, (whole or LogProfile.of_all(profiles.values())).is_mixed
 
     planned = plan()
     blocks, summary, skipped = _parse(logs, *planned, directives)
     profiles |= {name: file.profile for name, file in summary.files.items()}
+    if listing.is_misleading(profiles):
+        blocks.release()
+        raise MisleadingDates
     n_read = sum(profile.n_read for profile in profiles.values())
     if not n_read and not any(file.n_rejected or file.directive for file in summary.files.values()):
         raise InputError("There are no log lines in the input. Give a log that is not empty.")
@@ -93,7 +101,7 @@ def parse_logs(logs: Logs, whole: LogProfile | None = None) -> ParsedLogs:
     if plan() != planned:  # so the first run over some files gives what any later one will
         blocks.release()
         blocks, summary, skipped = _parse(logs, *plan(), directives)
-    whole = whole or LogProfile.of_all([*profiles.values(), LogProfile(skipped)])
+    whole = whole or LogProfile.of_all([*profiles.values(), LogProfile(skipped.hull(listing.skipped))])
     return ParsedLogs(logs, blocks, summary, profiles, whole, error_logs)
 
 
@@ -119,7 +127,7 @@ def _error_logs(files: dict[str, LineSummary], n_read: int, logs: Logs) -> list[
     for uri, file in files.items():
         if not file.first_reject or file.n_rejected <= file.profile.n_read:
             continue
-        place = logs.files[uri].location if uri in logs.files else None
+        place = logs.listing.files[uri].location if uri in logs.listing.files else None
         if place and file.directive != EVENTS and (cause := why_unreadable(place)):
             raise InputError(cause)
         if n_read > file.profile.n_read and _ERROR_LOG_NAME.search(uri):

@@ -11,7 +11,8 @@ import pyarrow as pa
 from krimp_spark.errors import TooLittleData
 from krimp_spark.logs import window
 from krimp_spark.logs.blocks import ParsedBlock
-from krimp_spark.logs.parsing import ParsedLogs, parse_logs
+from krimp_spark.logs.listing import Listing
+from krimp_spark.logs.parsing import MisleadingDates, ParsedLogs, parse_logs
 from krimp_spark.logs.profiles import LogProfile
 from krimp_spark.logs.series import file_series
 from krimp_spark.logs.sessions import tables
@@ -52,9 +53,15 @@ def sessionise(engine: Engine, sources: Sequence[Any], settings: Settings, histo
         sections = tuple(
             path for gap in settings.gaps if not gap.whole_site for path in gap.named_as_pages(False).paths
         )
-        parsed = parse_logs(
-            open_logs(engine, sources, settings.logs)._replace(history_days=history_days, sections=sections)
-        )
+
+        def parse(needed: window.Span) -> ParsedLogs:
+            logs = open_logs(engine, sources, settings.logs, needed)
+            return parse_logs(logs._replace(history_days=history_days, sections=sections))
+
+        try:
+            parsed = parse(window.needed(settings.logs, history_days))
+        except MisleadingDates:
+            parsed = parse(window.ALWAYS)
     whole = parsed.whole
     site = Site.of(settings.logs, whole, is_known_elsewhere)
     gaps = tuple(gap.named_as_pages(2 * whole.n_ignoring_case > whole.n_views) for gap in settings.gaps)
@@ -101,6 +108,6 @@ def _training_streams(parsed: ParsedLogs, site: Site, rules: SessionRules) -> Ba
         }
     if rules.wanted == window.ALWAYS and all(name in chosen for name, own in profiles.items() if own.n_views):
         return None
-    files = {uri: file for uri, file in logs.files.items() if uri in chosen}
-    part = logs._replace(settings=logs.settings.model_copy(update={"since": None, "until": None}), files=files)
+    listing = Listing({uri: file for uri, file in logs.listing.files.items() if uri in chosen}, logs.listing.root)
+    part = logs._replace(settings=logs.settings.model_copy(update={"since": None, "until": None}), listing=listing)
     return _streams(parse_logs(part, parsed.whole), site, rules)

@@ -1,14 +1,13 @@
 """What a file's lines show of the site. A run keeps this in an index, so that later runs need not parse the file.
 
-Whatever is inferred about a site is inferred from the profiles of all the given files, read or not. That is why a
+Whatever is inferred about a site is inferred from the profiles of all the listed files, read or not. That is why a
 day's run gives the same rows as a long one.
 """
 
 import hashlib
 import json
-import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import reduce
 from typing import Any, NamedTuple
@@ -31,7 +30,7 @@ _LEAST_SHARE_TO_MIX, _LEAST_SHARE_RELAYED = 0.005, 0.2
 
 
 class LogProfile(NamedTuple):
-    """The counts are of page views, robots' included, except that `n_read` is of all requests."""
+    """The counts are of page views, robots' included, except that `n_read` and `hours` are of all requests."""
 
     span: window.Span = window.NEVER  # of the first and the last request
     n_read: int = 0
@@ -42,10 +41,12 @@ class LogProfile(NamedTuple):
     hosts: Counter[str] = _NONE  # that served people's views
     asset_referrers: Counter[str] = _NONE
     sample_rates: Counter[str] = _NONE  # as the lines state them
+    hours: Counter[int] = Counter()  # the requests in each hour since 1970  # noqa: RUF012
 
     @classmethod
     def of_all(cls, profiles: Iterable[LogProfile]) -> LogProfile:
-        return reduce(cls.merge, profiles, cls())
+        """Merge the profiles of many files, but for their hours, which would take long and are not needed."""
+        return reduce(cls.merge, (own._replace(hours=Counter()) for own in profiles), cls())
 
     def merge(self, other: LogProfile) -> LogProfile:
         sums: Iterable[Any] = (own + theirs for own, theirs in zip(self[1:], other[1:], strict=True))  # type: ignore[operator]
@@ -82,15 +83,18 @@ def most_often(texts: pa.Array, lines: Flags, runs: Sequence[slice]) -> Iterator
 class Index:
     """The profiles of files that earlier runs have parsed whole. A file that has changed since has none."""
 
-    def __init__(self, files: Sequence[File], settings: LogSettings, spark: Any) -> None:
-        self._files, self._entries, self._place = files, dict[str, list[Any]](), None
+    def __init__(self, files: Collection[File], root: str, settings: LogSettings, spark: Any) -> None:
+        self._files, self._place = files, None
         if files and (folder := settings.index or cache_root()):
-            common = os.path.commonpath([file.location.parent.uri for file in files])
             reading = settings.model_dump_json(exclude={"since", "until", "index"})
-            name = hashlib.sha256(json.dumps([__version__, common, reading]).encode()).hexdigest()[:24]
+            name = hashlib.sha256(json.dumps([__version__, root, reading]).encode()).hexdigest()[:24]
             self._place = Location.of(str(folder), spark if settings.index else None) / f"logs-{name}.json"
-            with suppress(OSError, ValueError):  # without it, the files are parsed again
-                self._entries = dict(json.loads(self._place.read()))
+        self._entries = self._stored()
+
+    def _stored(self) -> dict[str, list[Any]]:
+        with suppress(OSError, ValueError):  # without it, the files are parsed again
+            return dict(json.loads(self._place.read())) if self._place else {}
+        return {}
 
     def profiles(self) -> dict[str, LogProfile]:
         """Return the profiles that are known, by the file's URI."""
@@ -101,10 +105,11 @@ class Index:
         new = {file.version: profiles[file.location.uri] for file in self._files if file.location.uri in profiles}
         if self._place and new.keys() - self._entries.keys():
             with suppress(OSError, InputError):
-                self._place.write(json.dumps(list((self._entries | new).items())[-_MOST_FILES:]).encode())
+                entries = self._stored() | new  # another day's run may have added to it meanwhile
+                self._place.write(json.dumps(list(entries.items())[-_MOST_FILES:]).encode())
 
 
 def _loaded(entry: list[Any]) -> LogProfile:
-    span, *others = entry
+    span, *others, hours = entry
     counts: Iterable[Any] = (Counter(each) if isinstance(each, dict) else each for each in others)
-    return LogProfile(window.Span(*span), *counts)
+    return LogProfile(window.Span(*span), *counts)._replace(hours=Counter({int(hour): n for hour, n in hours.items()}))

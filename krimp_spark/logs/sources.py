@@ -8,11 +8,12 @@ from krimp_spark.errors import InputError
 from krimp_spark.logs import events, window
 from krimp_spark.logs.blocks import Run, runs_of
 from krimp_spark.logs.formats.grammar import MAX_LINE_BYTES
+from krimp_spark.logs.listing import Listing, list_logs
 from krimp_spark.partitions.interface import Engine, Partitions
 from krimp_spark.settings.logs import LogSettings
 from krimp_spark.storage.catalog import catalog_table
 from krimp_spark.storage.filesystems import can_list_files
-from krimp_spark.storage.locations import File, Location, distinct_files, matching
+from krimp_spark.storage.locations import File, Location
 from krimp_spark.storage.text import SplitName, codec_of, ending_of, read_text
 lazy from krimp_spark.storage import hadoop
 lazy from krimp_spark.storage.dataframes import parquet_frame
@@ -38,7 +39,7 @@ class Logs(NamedTuple):
 
     engine: Engine
     settings: LogSettings
-    files: dict[str, File]  # by URI
+    listing: Listing
     tables: dict[str, Any]  # DataFrames, by name
     unlisted: list[str]  # the paths that only the server of Spark Connect can list
     history_days: int = 0  # how many days before the window are read too
@@ -57,7 +58,7 @@ class Logs(NamedTuple):
         """
         engine, settings, parse = self.engine, self.settings, partial(runs_of, directives)
         by_reader: dict[Callable[..., Partitions[Run]], list[File]] = {_read_lines: []}
-        for file in (file for uri, file in self.files.items() if uri in uris):
+        for file in (file for uri, file in self.listing.files.items() if uri in uris):
             by_reader.setdefault(_reader(file, settings), []).append(file)
         parts = [read(engine, files, parse if read is _read_lines else settings) for read, files in by_reader.items()]
         if self.unlisted:
@@ -69,8 +70,11 @@ class Logs(NamedTuple):
         return parts, skipped
 
 
-def open_logs(engine: Engine, sources: Sequence[Any], settings: LogSettings) -> Logs:
-    """Each source is a path, a glob, the name of a catalog table, or a DataFrame."""
+def open_logs(engine: Engine, sources: Sequence[Any], settings: LogSettings, needed: window.Span) -> Logs:
+    """Each source is a path, a glob, the name of a catalog table, or a DataFrame.
+
+    Files that cannot meet the `needed` span may be left out.
+    """
     paths, tables = [], {}
     for number, source in enumerate(sources, 1):
         if not isinstance(source, str):
@@ -80,8 +84,9 @@ def open_logs(engine: Engine, sources: Sequence[Any], settings: LogSettings) -> 
         else:
             paths.append(source)
     if not can_list_files(engine.spark):
-        return Logs(engine, settings, {}, tables, paths)
-    files = {file.location.uri: file for file in distinct_files(matching(paths, engine.spark))}
+        return Logs(engine, settings, Listing({}), tables, paths)
+    listing = list_logs(paths, engine.spark, [needed])
+    files = listing.files
     for place in (file.location for file in files.values() if ending_of(file.location) in _NEVER_READ):
         raise InputError(why_unreadable(place) or f"{place} is packed in a way that cannot be read. Unpack it.")
     if remote := [
@@ -90,7 +95,7 @@ def open_logs(engine: Engine, sources: Sequence[Any], settings: LogSettings) -> 
         tables[str(remote[0].parent)] = parquet_frame(engine, remote)
         for place in remote:
             del files[place.uri]
-    return Logs(engine, settings, files, tables, [])
+    return Logs(engine, settings, listing, tables, [])
 
 
 def why_unreadable(file: Location) -> str | None:

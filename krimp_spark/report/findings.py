@@ -10,6 +10,7 @@ from krimp_spark.logs.repair.finding import Finding, Findings
 def finding_metrics(findings: Findings) -> dict[str, Any]:
     return {
         "outages": [each.gap.model_dump(mode="json") | {"sign": each.sign} for each in findings.losses],
+        "missing_sources": sorted({each.source for each in findings.losses if each.source}),
         "renames": [
             {"old": old, "new": new, "time": gap.model_dump(mode="json")["start"]} for old, new, gap in findings.renames
         ],
@@ -20,6 +21,9 @@ def finding_notes(findings: Findings) -> Iterator[str]:
     for old, new, gap in findings.renames:
         when = f"{gap.start:%Y-%m-%d %H:%M} UTC"
         yield f"The section {_printable(old)} was renamed to {_printable(new)} at {when}. That is no loss."
+    for missing in (each for each in findings.losses if each.source):
+        when = f"{missing.gap.start:%Y-%m-%d %H:%M} to {missing.gap.end:%Y-%m-%d %H:%M} UTC"
+        yield f"The source {_printable(missing.source)} has delivered no lines for {when}. Run again once it has."
     if findings.losses:
         yield (
             "The log shows signs of losses that nobody declared. Nothing was filled there. If those requests were "

@@ -1,9 +1,8 @@
 """Settings from a TOML file and the command line, checked before Spark starts."""
 
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from difflib import get_close_matches
-from pathlib import Path
 from typing import Any, get_args
 
 from pydantic import ValidationError
@@ -13,8 +12,8 @@ from krimp_spark.settings.schema import Settings
 from krimp_spark.settings.values import SettingsGroup
 
 
-def load_settings(file: str | None, overrides: Mapping[str, Any]) -> Settings:
-    return checked(_read(file) if file else {}, overrides)
+def load_settings(file: str | None, overrides: Mapping[str, Any], read: Callable[[str], bytes]) -> Settings:
+    return checked(_parsed(file, read) if file else {}, overrides)
 
 
 def checked(values: dict[str, Any], overrides: Mapping[str, Any]) -> Settings:
@@ -31,9 +30,9 @@ def checked(values: dict[str, Any], overrides: Mapping[str, Any]) -> Settings:
         raise InputError("\n".join(_explain(fault) for fault in error.errors())) from None
 
 
-def _read(file: str) -> dict[str, Any]:
+def _parsed(file: str, read: Callable[[str], bytes]) -> dict[str, Any]:
     try:
-        return tomllib.loads(Path(file).read_text(encoding="utf-8-sig"))
+        return tomllib.loads(read(file).decode("utf-8-sig"))
     except OSError as error:
         raise InputError(f"The settings file {file} cannot be read: {error.strerror}. Check --config.") from None
     except ValueError as error:

@@ -190,3 +190,5 @@ class LogSettings(SettingsGroup):
 class RepairSettings(SettingsGroup):
     funnels: tuple[Annotated[tuple[Annotated[str, AfterValidator(_as_page)], ...], Field(min_length=1)], ...] = ()
     history_days: int = Field(default=7, ge=0, le=366)
+    check_sources: bool = False
+    sources: Texts = ()

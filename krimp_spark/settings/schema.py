@@ -181,6 +181,7 @@ def _leaves(table: dict[str, object], prefix: str = "") -> Iterator[tuple[str, s
 
 class Settings(SettingsGroup):
     seed: int = Field(default=0, ge=0, lt=2**63)
+    table_prefix: str | None = None
     logs: LogSettings = LogSettings()
     gaps: tuple[Gap, ...] = ()
     repair: RepairSettings = RepairSettings()
@@ -193,6 +194,15 @@ class Settings(SettingsGroup):
     promote: PromoteSettings = PromoteSettings()
     quality: QualitySettings = QualitySettings()
     spark: SparkSettings = SparkSettings()
+
+    @field_validator("table_prefix")
+    @classmethod
+    def _starts_a_name(cls, prefix: str) -> str:
+        if not re.fullmatch(r"(\w+\.){0,2}\w*", prefix, re.ASCII):
+            raise ValueError(
+                'give the start of a table\'s name in letters, digits and _, such as "web." or "web.shop_"'
+            )
+        return prefix
 
     @model_validator(mode="after")
     def _gaps_can_match(self) -> Self:

@@ -1,4 +1,4 @@
-"""Which file system serves a path. Each is an fsspec file system, and a new store is one more case here."""
+"""Which file system serves a path: the local one, an object store's own library, or Hadoop."""
 
 import os
 import sys
@@ -11,15 +11,21 @@ from krimp_spark.errors import InputError
 lazy from krimp_spark.storage.hadoop import HadoopFileSystem
 
 LOCAL = "file:"
+_STORES = "s3://", "gs://", "abfs://"
+
+
+def is_in_store(path: str) -> bool:
+    """Whether the path is in an object store that Python reaches by itself."""
+    return path.startswith(_STORES)
 
 
 def needs_hadoop(path: str) -> bool:
     """Whether only Spark's JVM can reach the path, as for hdfs:// and s3a://."""
-    return "://" in path and not path.startswith(LOCAL)
+    return "://" in path and not path.startswith((LOCAL, *_STORES))
 
 
 def resolve(path: str, spark: Any) -> tuple[str, AbstractFileSystem]:
-    """Return a path's absolute URI and its file system.
+    """Return a path's absolute URI and its fsspec file system. The path is in no object store.
 
     Under a SparkSession with a JVM, a path without a scheme lies on the cluster's default file system.
     """
@@ -30,7 +36,7 @@ def resolve(path: str, spark: Any) -> tuple[str, AbstractFileSystem]:
         if not (uri := hadoop.qualified(path)).startswith(LOCAL):
             return uri, hadoop
     elif needs_hadoop(path):
-        raise InputError(f"Only a SparkSession with its own JVM can reach {path}. Give a local path.")
+        raise InputError(f"Only a SparkSession with its own JVM can reach {path}. Use s3://, gs://, abfs:// or a disk.")
     return LOCAL + os.path.realpath(local_name(path.removeprefix(LOCAL))), LocalFileSystem()
 
 

@@ -4,46 +4,50 @@ import ctypes
 import errno
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from typing import IO, Any, NamedTuple
-
-from fsspec import AbstractFileSystem
+from typing import IO, Any, NamedTuple, Self
 
 from krimp_spark.errors import InputError, OutputDiskFull
-from krimp_spark.storage.filesystems import LOCAL, resolve
+from krimp_spark.storage.filesystems import LOCAL, is_in_store, resolve
+lazy from krimp_spark.storage.stores.locations import StoreLocation
 
 _ALTERNATIVES = re.compile(r"\{([^{}]*)\}")
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2  # Linux's constants
+
+type IsWanted = Callable[[Location], bool]
 
 
 @dataclass(frozen=True)
 class Location:
     uri: str  # absolute, with its scheme, and not percent-encoded
-    system: AbstractFileSystem = field(compare=False, repr=False)
+    system: Any = field(compare=False, repr=False)  # an fsspec file system; a StoreLocation has none
 
     @classmethod
     def of(cls, path: str, spark: Any = None) -> Location:
-        return cls(*resolve(path, spark))
+        return StoreLocation.at(path) if is_in_store(path) else Location(*resolve(path, spark))
+
+    def _at(self, uri: str) -> Self:
+        return type(self)(uri, self.system)
 
     def __str__(self) -> str:
         return self.uri.removeprefix(LOCAL)
 
-    def __truediv__(self, name: str) -> Location:
-        return Location(f"{self.uri.rstrip('/')}/{name}", self.system)
+    def __truediv__(self, name: str) -> Self:
+        return self._at(f"{self.uri.rstrip('/')}/{name}")
 
     @property
     def name(self) -> str:
         return self.uri.rpartition("/")[2]
 
     @property
-    def parent(self) -> Location:
+    def parent(self) -> Self:
         if re.fullmatch(r"\w+:(//[^/]*)?/?", self.uri):
             raise InputError(f"{self} is the root of its file system. Give a folder within it.")
         folder = self.uri.rpartition("/")[0]
-        return Location(folder if "/" in folder.replace("//", "") else f"{folder}/", self.system)
+        return self._at(folder if "/" in folder.replace("//", "") else f"{folder}/")
 
     @property
     def is_local(self) -> bool:
@@ -61,47 +65,56 @@ class Location:
     def contains(self, other: Location) -> bool:
         return f"{other.uri}/".startswith(f"{self.uri.rstrip('/')}/")
 
+    def overlaps(self, other: Location) -> bool:
+        return self.contains(other) or other.contains(self)
+
     def exists(self) -> bool:
         return bool(self.system.exists(str(self)))
 
     def is_folder(self) -> bool:
         return bool(self.system.isdir(str(self)))
 
-    def children(self) -> list[Location]:
+    def children(self) -> Sequence[Location]:
         return [self / name for name in sorted(map(os.path.basename, self.system.ls(str(self), detail=False)))]
 
-    def matches(self) -> list[Location]:
-        """Return itself if it exists, or else what it matches as a glob with `*`, `?`, `[a-z]` and `{a,b}`."""
-        if found := list(self._matches()):
+    def matches(self, is_wanted: IsWanted = bool) -> list[Location]:
+        """Return itself if it exists, or else what it matches as a glob with `*`, `?`, `[a-z]` and `{a,b}`.
+
+        A folder on the way that fails `is_wanted` is not looked into. It is returned in place of its matches.
+        """
+        if found := list(self._matches(is_wanted)):
             return found
         raise InputError(f"Nothing was found at {self}. Check the path.")
 
-    def _matches(self) -> Iterator[Location]:
+    def _matches(self, is_wanted: IsWanted) -> Iterator[Location]:
         if self.exists():
             yield self
         elif choice := _ALTERNATIVES.search(self.uri):
             for text in choice[1].split(","):
-                yield from Location(self.uri.replace(choice[0], text, 1), self.system)._matches()
+                yield from self._at(self.uri.replace(choice[0], text, 1))._matches(is_wanted)
         elif re.search(r"[*?\[]", self.uri):
             pattern = self.name.replace("[^", "[!")
-            for folder in filter(Location.is_folder, self.parent._matches()):
-                yield from (child for child in folder._visible_children() if fnmatchcase(child.name, pattern))
+            for folder in (each for each in self.parent._matches(is_wanted) if each.is_folder()):
+                if is_wanted(folder):
+                    yield from (child for child in folder._visible_children() if fnmatchcase(child.name, pattern))
+                else:
+                    yield folder
 
     def fixed_part(self) -> Location:
         """Return itself, or for a glob the deepest folder that all its matches share."""
         return self if self.exists() else self.parent.fixed_part()
 
-    def files(self) -> Iterator[File]:
-        """List the files at or below it, less hidden ones and Hadoop's markers."""
+    def files(self, is_wanted: IsWanted = bool) -> Iterator[File]:
+        """List the files at or below it, less hidden ones and those in a folder that fails `is_wanted`."""
         status = self.system.info(str(self))
         if status["type"] != "directory":
             yield File(self, status["size"], status["mtime"], status.get("ino"))
-            return
-        for child in self._visible_children():
-            yield from child.files()
+        elif is_wanted(self):
+            for child in self._visible_children():
+                yield from child.files(is_wanted)
 
-    def _visible_children(self) -> list[Location]:
-        return [each for each in self.children() if not re.fullmatch(r"\..*|_SUCCESS|_temporary", each.name)]
+    def _visible_children(self) -> Sequence[Location]:
+        return [each for each in self.children() if not is_hidden(each.name)]
 
     def open(self) -> IO[bytes]:
         return self.system.open(str(self))
@@ -132,6 +145,10 @@ class Location:
         swap = getattr(ctypes.CDLL(None), "renameat2", lambda *_: -1)
         return swap(_AT_FDCWD, os.fsencode(str(self)), _AT_FDCWD, os.fsencode(str(other)), _RENAME_EXCHANGE) == 0
 
+    def delete_if_empty(self) -> None:
+        with suppress(OSError):
+            self.system.rmdir(str(self))
+
     def delete(self) -> None:
         with suppress(FileNotFoundError):
             self.system.rm(str(self), recursive=True)
@@ -158,12 +175,17 @@ class File(NamedTuple):
         return f"{self.inode or self.location.uri} {self.size} {self.modified}"
 
 
-def matching(paths: Iterable[str], spark: Any) -> list[Location]:
-    return [match for path in paths for match in Location.of(path, spark).matches()]
+def is_hidden(name: str) -> bool:
+    """Whether a name starts with a dot, or is one of Hadoop's markers."""
+    return bool(re.fullmatch(r"\..*|_SUCCESS|_temporary|.*_\$folder\$", name))
 
 
-def distinct_files(places: Iterable[Location]) -> list[File]:
+def matching(paths: Iterable[str], spark: Any, is_wanted: IsWanted = bool) -> list[Location]:
+    return [match for path in paths for match in Location.of(path, spark).matches(is_wanted)]
+
+
+def distinct_files(places: Iterable[Location], is_wanted: IsWanted = bool) -> list[File]:
     """List the files in some places by name. Each comes once, though it may be named twice or have a link."""
-    files = (file for place in places for file in place.files())
-    by_target = {os.path.realpath(str(file.location)): file for file in files}
+    files = (file for place in places for file in place.files(is_wanted))
+    by_target = {os.path.realpath(str(f.location)) if f.location.is_local else f.location.uri: f for f in files}
     return sorted(by_target.values(), key=lambda file: file.location.uri)

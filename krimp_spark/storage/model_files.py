@@ -10,7 +10,8 @@ import pyarrow.parquet as pq
 
 from krimp_spark.errors import InputError
 from krimp_spark.storage.locations import Location
-from krimp_spark.storage.results import FORMAT_VERSION, check_version
+from krimp_spark.storage.results import FORMAT_VERSION, MANIFEST, check_version, source_draft
+from krimp_spark.storage.stores.locations import StoreLocation
 
 VISIBLE = "part-0.parquet"  # readers of the folder see this file alone; they skip the names that start with _
 
@@ -26,6 +27,8 @@ def opened_model(place: Location, about_name: str, command: str) -> Iterator[tup
     folder = next((folder for folder in folders if (folder / about_name).exists()), None)
     if folder is None:
         raise InputError(f"There is no model for {command} at {place}. Give --model the output folder of {command}.")
+    if isinstance(folder, StoreLocation) and (draft := source_draft(folder.parent)) and (draft / MANIFEST).exists():
+        folder = draft / folder.name  # publishing replaces a model file by file, and has not finished
     try:
         about = json.loads((folder / about_name).read())
         check_version(about["format_version"], folder)

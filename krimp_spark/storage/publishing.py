@@ -5,13 +5,15 @@ whichever run holds the lease finishes putting it in place.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
-from krimp_spark.errors import InputError
+from krimp_spark.errors import InputError, StoreError
 from krimp_spark.storage.leases import leased
 from krimp_spark.storage.locations import Location
 from krimp_spark.storage.results import MANIFEST, check_replaceable
+from krimp_spark.storage.stores import drafts
+from krimp_spark.storage.stores.locations import StoreLocation
 
 _DRAFT, _WHOLE, _CLEARED, _RETIRED = "draft-", "whole", "cleared", "retired"
 
@@ -30,39 +32,70 @@ def publishing(
     If it does not, the folder is kept only where it holds the finished result of a stage.
     """
     for source in inputs:
-        if output.contains(source) or source.contains(output):
+        if output.overlaps(source):
             raise InputError(f"The output {output} overlaps the input {source}. Choose a separate --output folder.")
     work = output.parent / f".{output.name}.work"
     with leased(work, output) as lease:
         if (work / _WHOLE).exists():
             _put_in_place(work, output)
+        draft = work / (_DRAFT + lease.token)
+        if isinstance(draft, StoreLocation):  # a stage cannot be taken over there, since that would be a rename
+            _delete_leftovers(work)
         check(output)
         earlier = [each for each in work.children() if each.name.startswith(_DRAFT)]
-        draft = work / (_DRAFT + lease.token)
-        draft.make_folder()
+        _start(draft)
         try:
             yield Staging(draft, earlier)
             check(output)
+            make_readable(draft)
             lease.check()
         except BaseException:
-            if draft.exists() and not any((stage / MANIFEST).exists() for stage in draft.children()):
-                draft.delete()
+            _abandon(draft)
             raise
         (work / _WHOLE).write(draft.name.encode())
         _put_in_place(work, output)
+
+
+def make_readable(folder: Location) -> None:
+    """Let the tables in a folder of a draft be read. Only in an object store is there anything to do."""
+    if isinstance(folder, StoreLocation):
+        drafts.finish_uploads(folder)
+
+
+def _start(draft: Location) -> None:
+    if isinstance(draft, StoreLocation):  # it must be found after a kill, though only parts were uploaded
+        (draft / ".started").write(b"")
+    else:
+        draft.make_folder()
+
+
+def _abandon(draft: Location) -> None:
+    if isinstance(draft, StoreLocation):
+        with suppress(StoreError):  # the first error is the one to tell, and the next run tries again
+            drafts.discard(draft)
+    elif draft.exists() and not any((stage / MANIFEST).exists() for stage in draft.children()):
+        draft.delete()
 
 
 def _put_in_place(work: Location, output: Location) -> None:
     """Move the draft that is marked as whole to the output. This can be interrupted anywhere, and started again."""
     name = (work / _WHOLE).read().decode()
     if name and (draft := work / name).exists():
-        if output.renames_atomically:
+        if isinstance(draft, StoreLocation):
+            drafts.publish(draft)
+        elif output.renames_atomically:
             _swap(work, draft, output)
         else:
             _replace_piecemeal(work, draft, output)
     (work / _WHOLE).delete()
+    _delete_leftovers(work)
+
+
+def _delete_leftovers(work: Location) -> None:
     for leftover in work.children():
-        if leftover.name.startswith((_DRAFT, _CLEARED, _RETIRED)):
+        if isinstance(leftover, StoreLocation) and leftover.name.startswith(_DRAFT):
+            drafts.discard(leftover)
+        elif leftover.name.startswith((_DRAFT, _CLEARED, _RETIRED)):
             leftover.delete()
 
 
@@ -81,7 +114,7 @@ def _swap(work: Location, draft: Location, output: Location) -> None:
 
 
 def _replace_piecemeal(work: Location, draft: Location, output: Location) -> None:
-    """On an object store a rename is a copy. A folder without a manifest is no result, so that goes and comes last."""
+    """Through Hadoop, a rename in a store is a copy. The manifest, which makes a result, goes first and comes last."""
     if not (work / _CLEARED).exists():
         for file in list(output.files()) if output.exists() else ():
             if file.location.name == MANIFEST:

@@ -6,7 +6,8 @@ from typing import Any
 
 from krimp_spark import __version__
 from krimp_spark.errors import InputError
-from krimp_spark.storage.locations import Location
+from krimp_spark.storage.locations import File, Location, is_hidden
+from krimp_spark.storage.stores.locations import StoreLocation
 
 FORMAT_VERSION = 2
 MANIFEST, REPORT = "manifest.json", "report.html"
@@ -18,8 +19,12 @@ _OWN_FILE = re.compile(
 
 def write_manifest(folder: Location, content: dict[str, Any]) -> None:
     stamp = {"producer": _PRODUCER, "version": __version__, "format_version": FORMAT_VERSION}
-    sizes = {child.name: _size(child) for child in folder.children() if child.is_folder()}
-    (folder / MANIFEST).write(json.dumps({**stamp, "folders": sizes, **content}, indent=2).encode())
+    parts = {child.name: _parts(child) for child in folder.children() if child.is_folder()}
+    content = {**stamp, "folders": {name: sum(file.size for file in own) for name, own in parts.items()}, **content}
+    if isinstance(folder, StoreLocation):
+        places = (file.location for own in parts.values() for file in own if _is_uploaded(file.location))
+        content |= {"draft": folder.uri, "files": [each.uri.removeprefix(f"{folder.published}/") for each in places]}
+    (folder / MANIFEST).write(json.dumps(content, indent=2).encode())
 
 
 def read_manifest(folder: Location) -> dict[str, Any] | None:
@@ -41,16 +46,29 @@ def read_manifest(folder: Location) -> dict[str, Any] | None:
 
 
 def whole_result(folder: Location) -> dict[str, Any] | None:
-    """Return a result's manifest, once its folders are seen to have the sizes that they were written with."""
+    """Return a result's manifest, once its folders are seen to have the sizes that they were written with.
+
+    In an object store there is no need to look: each table lists its parts, and reading fails if one is missing.
+    """
     manifest = read_manifest(folder)
     if manifest is None and folder.is_folder() and (folder / REPORT).exists():
         raise InputError(f"{folder} has no {MANIFEST}, so it is no whole result. Run the command that made it again.")
-    for name, size in manifest["folders"].items() if manifest else ():
-        if not (folder / name).exists() or _size(folder / name) != size:
+    for name, size in manifest["folders"].items() if manifest and not isinstance(folder, StoreLocation) else ():
+        if not (folder / name).exists() or sum(file.size for file in _parts(folder / name)) != size:
             raise InputError(
                 f"{folder / name} is damaged: it has lost or gained data since it was written. Restore it."
             )
     return manifest
+
+
+def source_draft(folder: StoreLocation) -> Location | None:
+    """Return the draft that a result in an object store was published from. It may be gone."""
+    uri = (read_manifest(folder) or {}).get("draft")
+    return Location.of(uri) if uri else None
+
+
+def is_own_file(name: str) -> bool:
+    return bool(_OWN_FILE.fullmatch(name))
 
 
 def check_version(version: int, folder: object) -> None:
@@ -67,19 +85,30 @@ def check_replaceable(output: Location) -> None:
         return
     if not output.is_folder():
         raise InputError(f"The output {output} is a file. Choose a new or empty folder for --output.")
-    manifest = read_manifest(output)
-    foreign = [
-        child
-        for child in output.children()
-        if not manifest or not (child.name in manifest["folders"] or _OWN_FILE.fullmatch(child.name))
-    ]
-    foreign = foreign or [file.location for file in output.files() if not _OWN_FILE.fullmatch(file.location.name)]
-    if foreign:
+    if foreign := min(_foreign_names(output), default=None):
         raise InputError(
-            f"{output} holds '{foreign[0].name}', which krimp-spark did not write, so it will not be replaced. "
+            f"{output} holds '{foreign}', which krimp-spark did not write, so it will not be replaced. "
             "Choose another --output folder, or move that away."
         )
 
 
-def _size(folder: Location) -> int:
-    return sum(file.size for file in folder.files() if file.location.name.startswith("part-"))
+def _foreign_names(output: Location) -> set[str]:
+    """Return the names in a folder that are no part of a result."""
+    if isinstance(output, StoreLocation):  # a task of a killed run may have left a part there
+        paths = [each.uri.removeprefix(f"{output}/") for each in output.objects() if not _is_uploaded(each)]
+        children, files = {path.partition("/")[0] for path in paths}, {path.rpartition("/")[2] for path in paths}
+    else:
+        children, files = {each.name for each in output.children()}, {file.location.name for file in output.files()}
+    if not (manifest := read_manifest(output)):
+        return children
+    strangers = {name for name in children if name not in manifest["folders"] and not is_own_file(name)}
+    return strangers or {name for name in files if not is_own_file(name) and not is_hidden(name)}
+
+
+def _is_uploaded(file: Location) -> bool:
+    """Whether it is named after a draft in an object store, as no other tool names its files."""
+    return bool(re.fullmatch(r"part-[0-9a-f]{12}-[0-9a-f]{32}\.parquet", file.name))
+
+
+def _parts(folder: Location) -> list[File]:
+    return [file for file in folder.files() if file.location.name.startswith("part-")]

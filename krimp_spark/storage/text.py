@@ -6,14 +6,17 @@ Logs, CSV and transactions differ only in the function that parses a split's chu
 import codecs
 import lzma
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import IO, NamedTuple
+from typing import IO, NamedTuple, cast
 
 import pyarrow as pa
 
 from krimp_spark.errors import InputError
 from krimp_spark.partitions.interface import Engine, Partitions
 from krimp_spark.storage.locations import File, Location
+from krimp_spark.storage.stores.locations import SMALL_BYTES, StoreLocation
+from krimp_spark.storage.stores.requests import CONCURRENCY
 lazy from krimp_spark.storage import hadoop
 
 CHUNK_BYTES = 8 << 20
@@ -22,6 +25,7 @@ _SEARCH_BYTES = 1 << 16
 _CODECS = {"gz": "gzip", "gzip": "gzip", "deflate": "gzip", "bz2": "bz2", "zst": "zstd", "zstd": "zstd", "xz": "xz"}
 _HADOOP_ENDINGS = ".gz", ".deflate", ".bz2", ".zst"
 _TYPICAL_COMPRESSION = 10
+_BUNDLE_FILES, _BUNDLE_BYTES = 128, 16 << 20
 
 SplitName = tuple[str, int]  # a file's URI, and the byte offset at which the split starts
 type Parse[Block] = Callable[[SplitName, Iterator[memoryview]], Iterable[Block]]
@@ -60,11 +64,41 @@ def read_text[Block](
         globs = hadoop.for_reader(file.location.uri for file in files)
         return hadoop.read_text(engine.spark, globs, parse, longest_line, whole_files)
 
-    def read(split: TextSplit) -> Iterable[Block]:
-        return parse((split.file.location.uri, split.start), chunks_of(split, longest_line))
+    def read(bundle: list[TextSplit]) -> Iterator[Block]:
+        for split in _fetched(bundle):
+            yield from parse((split.file.location.uri, split.start), chunks_of(split, longest_line))
 
-    splits = list(_splits(files, whole_files))
-    return engine.read(splits, read, [split.size for split in splits])
+    bundles = list(_bundles(_splits(files, whole_files)))
+    return engine.read(bundles, read, [sum(split.size for split in bundle) for bundle in bundles])
+
+
+def _bundles(splits: Iterable[TextSplit]) -> Iterator[list[TextSplit]]:
+    """Group a store's small objects, since a request takes longer than parsing one. Any other split is alone."""
+    bundle, n_bytes = [], 0
+    for split in splits:
+        if not isinstance(split.file.location, StoreLocation) or split.file.size > SMALL_BYTES:
+            yield [split]
+            continue
+        bundle.append(split)
+        if (n_bytes := n_bytes + split.file.size) >= _BUNDLE_BYTES or len(bundle) == _BUNDLE_FILES:
+            yield bundle
+            bundle, n_bytes = [], 0
+    if bundle:
+        yield bundle
+
+
+def _fetched(bundle: list[TextSplit]) -> Iterator[TextSplit]:
+    """Download a bundle's objects at the same time, while the first ones are already being parsed."""
+
+    def fetch(split: TextSplit) -> TextSplit:
+        with _naming_the_cause(place := cast(StoreLocation, split.file.location)):
+            return split._replace(file=split.file._replace(location=place.fetched()))
+
+    if len(bundle) == 1:
+        yield from bundle
+        return
+    with ThreadPoolExecutor(CONCURRENCY) as pool:
+        yield from pool.map(fetch, bundle)
 
 
 def _splits(files: Sequence[File], whole_files: bool) -> Iterator[TextSplit]:
@@ -86,12 +120,17 @@ def ending_of(file: Location) -> str:
 @contextmanager
 def unpacked(file: Location) -> Iterator[IO[bytes]]:
     """Open a file for reading what it holds once unpacked. Only a file that is not compressed can seek."""
+    with _naming_the_cause(file), file.open() as raw:
+        if (codec := codec_of(file)) == "xz":  # Arrow lacks it
+            yield lzma.open(raw)  # noqa: SIM115
+        else:
+            yield pa.input_stream(raw, codec, buffer_size=1 << 20) if codec else raw
+
+
+@contextmanager
+def _naming_the_cause(file: Location) -> Iterator[None]:
     try:
-        with file.open() as raw:
-            if (codec := codec_of(file)) == "xz":  # Arrow lacks it
-                yield lzma.open(raw)  # noqa: SIM115
-            else:
-                yield pa.input_stream(raw, codec, buffer_size=1 << 20) if codec else raw
+        yield
     except (OSError, EOFError, lzma.LZMAError) as error:
         if cause := getattr(error, "strerror", None):
             raise InputError(f"{file} cannot be read: {cause}.") from None

@@ -4,7 +4,7 @@ import base64
 import uuid
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
 from functools import partial
 from typing import IO, Any, NamedTuple
@@ -13,8 +13,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from krimp_spark.partitions.interface import Engine, Partitions
+from krimp_spark.partitions.threads import Threads, in_memory
 from krimp_spark.storage.locations import Location
 from krimp_spark.storage.parquet import LEGACY_CALENDAR, SPARK_FIELD, SPARK_SCHEMA
+from krimp_spark.storage.stores.drafts import Part, record_parts, uploading
+from krimp_spark.storage.stores.locations import StoreLocation
 lazy from krimp_spark.storage.dataframes import spark_schema, write_with_spark
 
 FILE_BATCHES = 200  # a writer holds each batch's statistics in memory until it is closed
@@ -47,7 +50,7 @@ _NO_TALLY = Tally(lambda _block: 0, max, 0)
 class Written:
     total: Any  # of the tally
     n_rows: Counter[str] = field(default_factory=Counter)  # by table
-    files: list[tuple[str, str]] = field(default_factory=list)  # each one's table and name
+    files: list[tuple[str, Part]] = field(default_factory=list)  # each with the name of its table
 
 
 def write_tables(
@@ -60,23 +63,28 @@ def write_tables(
     def merge(one: Written, other: Written) -> Written:
         return Written(tally.merge(one.total, other.total), one.n_rows + other.n_rows, one.files + other.files)
 
-    # A task that fails, or runs twice, leaves its spare files behind in this folder.
-    uncommitted = folder / _UNCOMMITTED
-    uncommitted.make_folder()
-    written = blocks.stream(partial(_write, outputs, uncommitted, tally)).reduce(merge, Written(tally.zero))
+    (folder / _UNCOMMITTED).make_folder()
+    written = blocks.stream(partial(_write, outputs, folder, tally)).reduce(merge, Written(tally.zero))
     for table, output in outputs.items():
-        (folder / table / "_SUCCESS").write(b"")  # this makes the folder, which no reader sees before it is published
         if not written.n_rows[table]:
-            with (folder / table / "part-0.parquet").create() as stream:
+            with _new_file(folder, table, written) as stream:
                 _writer(stream, output.schema, output.schema).close()
-    for table, name in written.files:
-        (uncommitted / name).rename(folder / table / name)
-    uncommitted.delete()
+        _commit(folder / table, [part for own, part in written.files if own == table])
+    (folder / _UNCOMMITTED).delete()
     return written
 
 
+def write_table(table: pa.Table, folder: Location) -> None:
+    """Write a small table from the driver, as a folder like those of `write_tables`."""
+    if folder.needs_hadoop:
+        write_part(folder / "part-0.parquet", table)
+    else:
+        output = Output(table.schema, pa.Table.to_batches)
+        write_tables(Threads(), in_memory([table]), {folder.name: output}, folder.parent)
+
+
 def write_part(file: Location, table: pa.Table) -> None:
-    """Write a small table from the driver, as one file with checksums."""
+    """Write a part of a model from the driver, as one file with checksums."""
     sink = pa.BufferOutputStream()
     pq.write_table(table, sink, write_page_checksum=True)
     file.write(sink.getvalue().to_pybytes())
@@ -93,14 +101,30 @@ def _write(outputs: Mapping[str, Output], folder: Location, tally: Tally, blocks
                 for batch in filter(len, output.rows(block)):
                     if n_batches[table] % FILE_BATCHES == 0:
                         open_file[table].close()
-                        name = f"part-{uuid.uuid4().hex}.parquet"
-                        stream = open_file[table].enter_context((folder / name).create())
+                        stream = open_file[table].enter_context(_new_file(folder, table, written))
                         writers[table] = open_file[table].enter_context(_writer(stream, batch.schema, output.schema))
-                        written.files.append((table, name))
                     writers[table].write_batch(batch)
                     n_batches[table] += 1
                     written.n_rows[table] += len(batch)
     yield written
+
+
+def _new_file(folder: Location, table: str, written: Written) -> AbstractContextManager[IO[bytes]]:
+    """Open a file that belongs to its table only once it is committed, since its task may fail or run twice."""
+    if isinstance(folder, StoreLocation):
+        return uploading(folder / table, lambda part: written.files.append((table, part)))
+    name = f"part-{uuid.uuid4().hex}.parquet"
+    written.files.append((table, Part(name)))
+    return (folder / _UNCOMMITTED / name).create()
+
+
+def _commit(table: Location, parts: list[Part]) -> None:
+    if isinstance(table, StoreLocation):
+        record_parts(table, parts)
+        return
+    (table / "_SUCCESS").write(b"")  # this makes the folder, which no reader sees before it is published
+    for part in parts:
+        (table.parent / _UNCOMMITTED / part.name).rename(table / part.name)
 
 
 def _writer(stream: IO[bytes], encoded: pa.Schema, schema: pa.Schema) -> pq.ParquetWriter:

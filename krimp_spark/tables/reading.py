@@ -22,7 +22,7 @@ from krimp_spark.tables.text.files import TRANSACTIONS, open_text_table
 from krimp_spark.tables.text.header import holds_transactions
 lazy from krimp_spark.storage.dataframes import frame_source
 
-_TABLE_FOLDERS = {"sessionise": "sessions", "repair": "sessions", "impute": "data", "run": "impute/data"}
+TABLE_FOLDERS = {"sessionise": "sessions", "repair": "sessions", "impute": "data", "run": "impute/data"}
 
 
 def read_table(engine: Engine, name: str, settings: TableSettings, text_columns: Collection[str] = ()) -> Table:
@@ -82,6 +82,6 @@ def _table_within(place: Location) -> Location:
         return place
     if manifest["command"] == "mcmc":
         raise InputError(f"{place} holds several tables. Give {place}/mean or {place}/median.")
-    if manifest["command"] not in _TABLE_FOLDERS:
+    if manifest["command"] not in TABLE_FOLDERS:
         raise InputError(f"{place} is the output of {manifest['command']}, which holds no table. Give its input.")
-    return place / _TABLE_FOLDERS[manifest["command"]]
+    return place / TABLE_FOLDERS[manifest["command"]]

@@ -4,27 +4,31 @@ from pathlib import Path
 import pytest
 
 from krimp_spark.errors import InputError
-from krimp_spark.settings.loading import load_settings
+from krimp_spark.settings import loading
 from krimp_spark.settings.schema import KrimpSettings, Settings
 from krimp_spark.settings.values import support_count
 
 DOCUMENTED = Path(__file__).parents[2] / "conf/settings.toml"
 
 
+def load(file, overrides):
+    return loading.load_settings(file, overrides, Path.read_bytes)
+
+
 def test_the_commented_file_gives_every_default():
-    assert load_settings(str(DOCUMENTED), {}) == Settings()
+    assert load(DOCUMENTED, {}) == Settings()
     defaults = Settings().model_dump(mode="json", exclude_none=True, exclude={"gaps"})
     assert tomllib.loads(DOCUMENTED.read_text()) == defaults
 
 
 def test_spark_options_may_be_unquoted(tmp_path):
     (file := tmp_path / "settings.toml").write_text('[spark.conf]\nspark.a.b = 0.5\n"spark.c" = true')
-    assert load_settings(str(file), {}).spark.conf == {"spark.a.b": "0.5", "spark.c": "true"}
+    assert load(file, {}).spark.conf == {"spark.a.b": "0.5", "spark.c": "true"}
 
 
 def test_options_win_over_the_file(tmp_path):
     (file := tmp_path / "settings.toml").write_text('\ufeffseed = 1\n[impute]\nmethod = "sc"\nmax_iterations = 3')
-    settings = load_settings(str(file), {"seed": None, "impute__method": "kc"})
+    settings = load(file, {"seed": None, "impute__method": "kc"})
     assert (settings.seed, settings.impute.method, settings.impute.max_iterations) == (1, "kc", 3)
 
 
@@ -48,7 +52,7 @@ def test_options_win_over_the_file(tmp_path):
 def test_a_bad_setting_is_named(tmp_path, text, message):
     (file := tmp_path / "settings.toml").write_text(text)
     with pytest.raises(InputError) as raised:
-        load_settings(str(file), {})
+        load(file, {})
     assert message in str(raised.value)
 
 

@@ -6,13 +6,14 @@ import numpy as np
 
 from krimp_spark.kernels.arrays import Flags, Floats, Ints
 from krimp_spark.logs import window
-from krimp_spark.logs.repair.donors import DAY, learn_donors
+from krimp_spark.logs.repair.donors import learn_donors
 from krimp_spark.logs.repair.losses import Loss, Stretches
 from krimp_spark.logs.repair.records import Records, Texts, first_views, where
 from krimp_spark.logs.repair.splicing import Arrivals, LossModel, repaired
 from krimp_spark.logs.sessions.building import SessionRules, bounds
 from krimp_spark.logs.sessions.rows import VIEW
 from krimp_spark.logs.traffic.figures import Counting, count_figures, metrics_of
+from krimp_spark.logs.window import DAY
 
 _MOST_BACKTESTS, _SLOTS, _LEAST_VIEWS = 6, 80_000, 100
 

@@ -10,9 +10,9 @@ import numpy as np
 from krimp_spark.kernels.arrays import Floats, Ints, Words
 from krimp_spark.kernels.hashing import combined
 from krimp_spark.logs.repair.candidates import Candidates
-from krimp_spark.logs.repair.donors import DAY
 from krimp_spark.logs.repair.losses import Loss
 from krimp_spark.logs.repair.records import LOGGED, Records, where
+from krimp_spark.logs.window import DAY
 
 N_HASHED = 262_139  # cells; a prime spreads hashes evenly
 _ROUNDS = 12

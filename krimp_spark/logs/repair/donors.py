@@ -16,8 +16,8 @@ from krimp_spark.logs.repair.records import Records, Texts, first_views, where
 from krimp_spark.logs.repair.slots import BEFORE, BETWEEN, REACH, contexts, edge_distances, slots_of
 from krimp_spark.logs.sessions.building import SessionRules, bounds
 from krimp_spark.logs.sessions.rows import ASSET, VIEW
+from krimp_spark.logs.window import DAY
 
-DAY = 86_400
 N_SIZES = 6  # surviving sessions are classed by their number of views, up to this many
 _LEAST_ROUNDS, _MOST_ROUNDS = 4, 60
 _LONGEST_OUTAGE = 3 * 3600  # as amputed, in seconds; its edges are what is learned from

@@ -1,6 +1,6 @@
 """Finding the losses that nobody declared: a silent site, a missing server, a quiet section, or a drop in volume."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from enum import StrEnum
 from typing import NamedTuple
@@ -10,9 +10,11 @@ import pyarrow as pa
 
 from krimp_spark.kernels import globs
 from krimp_spark.kernels.arrays import Flags, Floats
+from krimp_spark.logs.deliveries import Absence
 from krimp_spark.logs.repair.forecasts import is_weekend, usual
 from krimp_spark.logs.repair.silences import Stretch, drops, silences, steps
-from krimp_spark.logs.repair.volumes import DAY, HOUR, Series, Timeline
+from krimp_spark.logs.repair.volumes import Series, Timeline
+from krimp_spark.logs.window import DAY, HOUR
 from krimp_spark.settings.logs import Gap
 
 _LEAST_SECTION, _LEAST_SERVER = 0.01, 0.03  # shares of the views
@@ -24,6 +26,7 @@ class Sign(StrEnum):
     SILENT_SITE = "the whole site is silent"
     ENDS_EARLY = "the log ends early"
     MISSING_SERVER = "a server's lines are missing"
+    MISSING_SOURCE = "a source has delivered no lines"
     QUIET_SECTION = "a section is quiet"
     LOW_VOLUME = "the volume drops"
 
@@ -31,6 +34,7 @@ class Sign(StrEnum):
 class Finding(NamedTuple):
     sign: Sign
     gap: Gap
+    source: str = ""  # the one that is missing, if that is the sign
 
 
 class Rename(NamedTuple):
@@ -81,6 +85,18 @@ def find_losses(timeline: Timeline, declared: Sequence[Gap]) -> Findings:
         if not _is_a_weekend(stretch, timeline):
             note(Sign.LOW_VOLUME, _gap(stretch, timeline))
     return found._replace(losses=sorted(found.losses, key=lambda each: each.gap.seconds))
+
+
+def with_absences(found: Findings, absences: Iterable[Absence], declared: Sequence[Gap]) -> Findings:
+    """Add the missing sources that no declared gap accounts for. They explain any finding that lies within them."""
+    missing = []
+    for source, span, share in absences:
+        start, end = (datetime.fromtimestamp(own, UTC) for own in span)
+        gap = Gap(start=start, end=end, lost=max(round(share, 2), 0.01))
+        if not any(wider.whole_site and _covers(wider, gap) for wider in declared):
+            missing.append(Finding(Sign.MISSING_SOURCE, gap, source))
+    others = [each for each in found.losses if not any(_covers(wider.gap, each.gap) for wider in missing)]
+    return found._replace(losses=sorted(missing + others, key=lambda each: each.gap.seconds))
 
 
 def _silent_site(views: Floats, timeline: Timeline) -> Iterator[Stretch]:

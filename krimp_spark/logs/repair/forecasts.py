@@ -6,7 +6,8 @@ import numpy as np
 from scipy.ndimage import maximum_filter1d, uniform_filter1d
 
 from krimp_spark.kernels.arrays import Flags, Floats, Ints
-from krimp_spark.logs.repair.volumes import HOUR, Timeline
+from krimp_spark.logs.repair.volumes import Timeline
+from krimp_spark.logs.window import HOUR
 
 _SIDE_HOURS, _MOST_BACKTESTS, _LEAST_BACKTESTS = (3, 24), 24, 3
 _LEAST_ERROR, _UNTESTED_ERROR = 0.04, 0.4

@@ -10,8 +10,9 @@ from krimp_spark.logs import window
 from krimp_spark.logs.pipeline import Sessionised
 from krimp_spark.logs.repair.finding import Findings, find_losses
 from krimp_spark.logs.repair.losses import sections_of
-from krimp_spark.logs.repair.volumes import DAY, Timeline, Volumes, slot_width
+from krimp_spark.logs.repair.volumes import Timeline, Volumes, slot_width
 from krimp_spark.logs.sessions.reasons import Reason
+from krimp_spark.logs.window import DAY
 from krimp_spark.settings.logs import Gap
 
 

@@ -11,20 +11,22 @@ from krimp_spark.errors import InputError
 from krimp_spark.kernels.dictionaries import compacted_columns, shared_dictionary
 from krimp_spark.kernels.randomness import derive
 from krimp_spark.logs import window
+from krimp_spark.logs.deliveries import absences
 from krimp_spark.logs.pipeline import Sessionised
 from krimp_spark.logs.repair import records as r
 from krimp_spark.logs.repair.checking import Checked, check_gaps, described, stated_gaps, usable_slots
-from krimp_spark.logs.repair.finding import Findings
+from krimp_spark.logs.repair.finding import Findings, with_absences
 from krimp_spark.logs.repair.forecasts import forecast
 from krimp_spark.logs.repair.inspection import covered_span, findings_in, timeline_of, volume_counter
 from krimp_spark.logs.repair.losses import Loss, Stretches, losses_of, sections_of
 from krimp_spark.logs.repair.model import RepairModel, fit, lost_by_referrers
 from krimp_spark.logs.repair.splicing import Arrivals, repaired
-from krimp_spark.logs.repair.volumes import DAY, Series, Timeline, Volumes
+from krimp_spark.logs.repair.volumes import Series, Timeline, Volumes
 from krimp_spark.logs.sessions import tables
 from krimp_spark.logs.sessions.building import ORIGINS, bounds, session_starts
 from krimp_spark.logs.sessions.streams import Batches
 from krimp_spark.logs.traffic.figures import Counting, count_figures, figure_rows
+from krimp_spark.logs.window import DAY
 from krimp_spark.partitions.interface import Partitions
 from krimp_spark.partitions.progress import stage
 from krimp_spark.settings.logs import Gap
@@ -84,6 +86,9 @@ def repair(logs: Sessionised, settings: Settings) -> Repair:
         findings_in(logs, timeline, gaps),
         Counting.of(logs.rules._replace(gaps=()), settings, timeline),
     )
+    if settings.repair.check_sources and settings.logs.since and settings.logs.until:
+        absent = absences(logs.parsed.logs.listing, logs.parsed.profiles, settings.repair.sources, logs.rules.wanted)
+        findings = with_absences(findings, absent, gaps)
     sampled = partial(_sample, streams, timeline, gaps, settings)
     checked = Checked([], list(gaps), [])
     if gaps and len(timeline.days):

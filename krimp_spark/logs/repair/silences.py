@@ -7,7 +7,8 @@ import numpy as np
 from scipy.ndimage import uniform_filter1d
 
 from krimp_spark.kernels.arrays import Flags, Floats, starts_of
-from krimp_spark.logs.repair.volumes import HOUR, Timeline
+from krimp_spark.logs.repair.volumes import Timeline
+from krimp_spark.logs.window import HOUR
 
 _LEAST_ACTIVE_SLOTS, _SHORTEST = 24, 1800
 _SURPRISE, _TIMES_THE_USUAL = 25.0, 5.0

@@ -14,9 +14,8 @@ from krimp_spark.kernels import globs
 from krimp_spark.kernels.arrays import Flags, Floats, Ints
 from krimp_spark.kernels.dictionaries import codes_of, counted, distinct, most_frequent, per_line, with_labels
 from krimp_spark.logs.sessions.building import bounds, seconds_of
-from krimp_spark.logs.window import Span
+from krimp_spark.logs.window import DAY, Span
 
-DAY, HOUR = 86_400, 3600
 # A host; a first folder, or a page beside those folders; a second folder.
 _SECTIONS = r"^(?P<section>[^/]+/)", r"^(?P<section>[^/]*/[^/]*/?)", r"^(?P<section>[^/]*/[^/]*/[^/]*/)"
 _UNCOUNTED_SHARE = 0.004

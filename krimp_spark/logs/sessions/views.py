@@ -260,6 +260,7 @@ def _profiles(lines: _Lines, runs: Sequence[slice], options: ParseOptions) -> It
     sample_rates = most_often(lines.requests.text(v.SAMPLE_RATE), is_view, runs)
     for run in runs:
         seconds, views = lines.time[run][is_read[run]] // 1000, is_view[run]
+        hours, n_by_hour = np.unique(seconds // window.HOUR, return_counts=True)
         yield LogProfile(
             window.Span(float(seconds.min()), float(seconds.max())) if len(seconds) else window.NEVER,
             n_read=len(seconds),
@@ -270,6 +271,7 @@ def _profiles(lines: _Lines, runs: Sequence[slice], options: ParseOptions) -> It
             hosts=next(hosts),
             asset_referrers=next(asset_referrers),
             sample_rates=next(sample_rates),
+            hours=Counter(dict(zip(hours.tolist(), n_by_hour.tolist(), strict=True))),
         )
 
 

@@ -1,0 +1,76 @@
+"""`--table-prefix`: which of a result's tables go to the catalog, under which names, and the day of each row."""
+
+from datetime import date, datetime, time, timedelta
+from zoneinfo import ZoneInfo
+
+from pyspark.sql import DataFrame, Window
+from pyspark.sql import functions as F
+
+from krimp_spark.errors import InputError
+from krimp_spark.partitions.interface import Engine
+from krimp_spark.partitions.progress import stage
+from krimp_spark.settings.logs import LogSettings
+from krimp_spark.settings.schema import Settings
+from krimp_spark.storage.dataframes import as_frame
+from krimp_spark.storage.locations import Location
+from krimp_spark.storage.parquet import open_parquet
+from krimp_spark.storage.registering import DAY, check_registrable, replace_days, replace_table
+
+_NAMES = {  # by command and folder
+    "sessionise": {"sessions": "sessions", "views": "views"},
+    "repair": {"sessions": "repaired_sessions", "views": "repaired_views", "traffic": "traffic"},
+    "impute": {"data": "filled"},
+    "mcmc": {"data": "mcmc_data", "mean": "mcmc_mean", "median": "mcmc_median"},
+}
+_NAMES["run"] = {f"{step}/{folder}": name for step, own in _NAMES.items() for folder, name in own.items()}
+
+
+def check_tables(engine: Engine, command: str, settings: Settings) -> None:
+    """Fail before any work if the result could not be registered."""
+    _window_days(settings.logs)
+    for name in _tables(command, settings).values():
+        check_registrable(engine.spark, name)
+
+
+def register(engine: Engine, command: str, result: Location, settings: Settings) -> list[str]:
+    """Copy a published result's tables to the catalog, and return their names there."""
+    tables = {folder: name for folder, name in _tables(command, settings).items() if (result / folder).exists()}
+    with stage("register", "Writing the catalog's tables"):
+        for folder, name in tables.items():
+            source = open_parquet(engine, [file.location for file in (result / folder).files()], result / folder)
+            rows = as_frame(engine, source.read(source.schema.names), source.schema)
+            if dated := _with_day(rows, settings.logs.time_zone or "UTC"):
+                replace_days(dated, name, _window_days(settings.logs))
+            else:
+                replace_table(rows, name)
+    return list(tables.values())
+
+
+def _tables(command: str, settings: Settings) -> dict[str, str]:
+    return {folder: f"{settings.table_prefix}{name}" for folder, name in _NAMES.get(command, {}).items()}
+
+
+def _with_day(rows: DataFrame, zone: str) -> DataFrame | None:
+    """A view belongs to the day on which its session started, as it does in a window. Not every table has days."""
+    columns = set(rows.dtypes)
+    if {("date", "date"), ("metric", "string"), ("status", "string")} <= columns:
+        return rows.withColumn(DAY, F.col("date"))
+    if {("session_id", "string"), ("start", "timestamp")} <= columns:
+        start = F.col("start")
+    elif {("session_id", "string"), ("time", "timestamp")} <= columns:
+        start = F.min("time").over(Window.partitionBy("session_id"))
+    else:
+        return None
+    in_session_zone = start.cast("timestamp_ntz")
+    return rows.withColumn(DAY, F.convert_timezone(F.current_timezone(), F.lit(zone), in_session_zone).cast("date"))
+
+
+def _window_days(settings: LogSettings) -> list[date]:
+    zone = ZoneInfo(settings.time_zone or "UTC")
+    ends = [datetime.fromtimestamp(settings.seconds(each), zone) for each in (settings.since, settings.until) if each]
+    if any(each.time() != time() for each in ends):
+        raise InputError(
+            f"--table-prefix replaces whole days, so --from and --until must be at midnight in {zone}. "
+            "Give them as dates."
+        )
+    return [ends[0].date() + timedelta(n) for n in range((ends[1].date() - ends[0].date()).days)] if ends[1:] else []
