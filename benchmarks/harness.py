@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -12,8 +13,11 @@ from typing import NamedTuple
 
 import psutil
 
+from krimp_spark.storage.locations import Location
+
 PROJECT = Path(__file__).parents[1]
 PROGRAMS = Path(sys.executable).parent
+sys.path.append(str(PROJECT / "tests"))  # for the servers that stand in for object stores
 
 
 class Run(NamedTuple):
@@ -31,14 +35,14 @@ def arguments(description: str) -> argparse.ArgumentParser:
 
 
 def krimp_spark(
-    command: str, *options: object, output: Path, submit: bool = False, environment: dict | None = None
+    command: str, *options: object, output: Path | Location, submit: bool = False, environment: dict | None = None
 ) -> Run:
     program = (
         [PROGRAMS / "spark-submit", PROJECT / f"jobs/{command}.py"] if submit else [PROGRAMS / "krimp-spark", command]
     )
     words = [str(word) for word in (*program, *options, "--output", output)]
     started, driver_peak, all_peak = time.perf_counter(), 0, 0
-    with open(f"{output}.printed", "w") as log:
+    with tempfile.TemporaryFile("w+") as log:
         process = psutil.Popen(words, stdout=log, stderr=subprocess.STDOUT, env=os.environ | (environment or {}))
         cpu_seconds = {}
         while process.poll() is None:
@@ -48,9 +52,10 @@ def krimp_spark(
                 all_peak = max(all_peak, sum(each.memory_info().rss for each in family))
                 cpu_seconds |= {each.pid: sum(each.cpu_times()[:2]) for each in family}
             time.sleep(0.25)
-    if process.returncode:
-        sys.exit(Path(f"{output}.printed").read_text())
-    manifest = json.loads((output / "manifest.json").read_text())
+        if process.returncode:
+            log.seek(0)
+            sys.exit(log.read())
+    manifest = json.loads((Location.of(str(output)) / "manifest.json").read())
     return Run(manifest, time.perf_counter() - started, sum(cpu_seconds.values()), driver_peak / 1e6, all_peak / 1e6)
 
 

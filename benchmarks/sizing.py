@@ -1,4 +1,7 @@
-"""What each stage costs on executors of their own, from Spark's event log, and what that comes to on huge logs."""
+"""What each stage costs on executors of their own, from Spark's event log, and what that comes to on huge logs.
+
+The logs and the results lie on a local S3 server, which `make stores-install` fetches.
+"""
 
 import argparse
 import json
@@ -13,9 +16,13 @@ import numpy as np
 from harness import header, krimp_spark, row
 
 from krimp_spark.partitions.shards import FAN_OUT
+from krimp_spark.storage.locations import Location
+
+# isort: split
+import servers
 
 SIZES, PROJECTED = (2_000_000, 6_000_000), (10**9, 10**11)
-COMMANDS = "sessionise", "impute", "mcmc"
+COMMANDS = "sessionise", "repair", "impute", "mcmc"
 EXECUTOR_CORES, HOURS = 4, 1
 LINES_PER_SHARD = 800_000
 CONFIG = """
@@ -36,14 +43,18 @@ class Costs(NamedTuple):
     shuffled_megabytes: float
     cached_megabytes: float
     written_megabytes: float
+    reads: float  # requests to the store that get an object
+    other_requests: float  # those that list, write or delete, which cost more
     broadcast_megabytes: float  # the largest
     driver_seconds: float  # in which no job ran
 
 
-def costs_of(command: str, source: Path, scratch: Path) -> Costs:
+def costs_of(command: str, source: Location, bucket: servers.Bucket) -> Costs:
+    bucket.server.requests.clear()
     with tempfile.TemporaryDirectory() as folder:
-        (config := scratch / "settings.toml").write_text(CONFIG.format(events=folder))
-        run = krimp_spark(command, source, "--config", config, output=scratch / command)
+        (config := Path(folder) / "settings.toml").write_text(CONFIG.format(events=folder))
+        run = krimp_spark(command, source, "--config", config, output=bucket.root / command)
+        is_read = [method == "GET" and "?" not in path for method, path in bucket.server.requests]
         events = [json.loads(line) for line in next(Path(folder).glob("app-*")).read_text().splitlines()]
 
     def each(kind: str) -> list[dict]:
@@ -62,7 +73,9 @@ def costs_of(command: str, source: Path, scratch: Path) -> Costs:
         sum(task["Finish Time"] - task["Launch Time"] for task in tasks) / 1000,
         sum(task["Shuffle Write Metrics"]["Shuffle Bytes Written"] for task in tasks) / 1e6,
         stored.pop("cached", 0) / 1e6,
-        sum(file.stat().st_size for file in (scratch / command).rglob("*.parquet")) / 1e6,
+        sum(run.manifest["folders"].values()) / 1e6,
+        is_read.count(True),
+        is_read.count(False),
         max(stored.values()) / 1e6,
         run.manifest["seconds"]["total"] - busy / 1000,
     )
@@ -70,7 +83,16 @@ def costs_of(command: str, source: Path, scratch: Path) -> Costs:
 
 def report_projection(measured: dict[str, list[Costs]]) -> None:
     """Work and bytes follow the line through both sizes, and each further round of a shuffle moves all again."""
-    titles = "Core hours", "Executors", "Shuffled GB", "Cached GB", "Written GB", "Serial share"
+    titles = (
+        "Core hours",
+        "Executors",
+        "Shuffled GB",
+        "Cached GB",
+        "Written GB",
+        "Reads",
+        "Other requests",
+        "Serial share",
+    )
     header("Lines", "Command", *titles)
     for n_lines in PROJECTED:
         rounds = math.ceil(math.log(n_lines / LINES_PER_SHARD, FAN_OUT))
@@ -80,20 +102,43 @@ def report_projection(measured: dict[str, list[Costs]]) -> None:
             share = large.driver_seconds / (large.driver_seconds + costs.core_seconds / (executors * EXECUTOR_CORES))
             sizes = rounds * costs.shuffled_megabytes, costs.cached_megabytes, costs.written_megabytes
             hours, gigabytes = f"{costs.core_seconds / 3600:,.1f}", (f"{size / 1000:,.0f}" for size in sizes)
-            row(f"{n_lines // 10**9} billion", f"`{command}`", hours, executors, *gigabytes, f"{share:.1%}")
+            row(
+                f"{n_lines // 10**9} billion",
+                f"`{command}`",
+                hours,
+                executors,
+                *gigabytes,
+                *(f"{max(n, least):,.0f}" for n, least in zip(costs[4:6], large[4:6], strict=True)),
+                f"{share:.1%}",
+            )
 
 
 if __name__ == "__main__":
     argparse.ArgumentParser(description=__doc__).parse_args()
     measured = {command: [] for command in COMMANDS}
-    titles = "Core seconds", "Shuffled MB", "Cached MB", "Written MB", "Largest broadcast, MB", "Driver alone, seconds"
+    titles = (
+        "Core seconds",
+        "Shuffled MB",
+        "Cached MB",
+        "Written MB",
+        "Reads",
+        "Other requests",
+        "Largest broadcast, MB",
+        "Driver alone, seconds",
+    )
     header("Lines", "Command", *titles)
     for n_lines in SIZES:
-        with tempfile.TemporaryDirectory() as folder:
-            scratch = Path(folder)
-            logs = generated.write_log(scratch / "logs", n_lines)
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            servers.seaweed(Path(folder)) as server,
+            servers.proxied(server) as proxy,
+        ):
+            bucket = servers.new_bucket(proxy)
+            for file in generated.write_log(Path(folder) / "logs", n_lines).iterdir():
+                (bucket.root / "logs" / file.name).write(file.read_bytes())
             for command, found in measured.items():
-                found.append(costs_of(command, logs if command == "sessionise" else scratch / "sessionise", scratch))
+                source = "logs" if command in ("sessionise", "repair") else "sessionise"
+                found.append(costs_of(command, bucket.root / source, bucket))
                 row(f"{n_lines // 10**6}M", f"`{command}`", *(f"{cost:,.1f}" for cost in found[-1]))
     print()
     report_projection(measured)

@@ -3,8 +3,8 @@
 #
 #   deploy/pack.sh [ARCHIVE]        by default dist/environment.tar.gz
 #
-# It takes the very versions that the driver's Python has. Build it on the executors' platform and minor version
-# of Python. pyspark is left out, because a cluster brings its own.
+# It takes the very versions that the driver's Python has, and the object stores' libraries if it has those. Build it on
+# the executors' platform and minor version of Python. pyspark is left out, because a cluster brings its own.
 set -euo pipefail
 project=$(cd "$(dirname "$0")/.." && pwd)
 PATH="$project/.venv/bin:$PATH"
@@ -13,7 +13,9 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
 python3 -m pip list --format=freeze --exclude krimp-spark --disable-pip-version-check >"$work/versions.txt"
-python3 -m pip install --quiet --disable-pip-version-check --constraint "$work/versions.txt" --target "$work/packages" "$project"
+stores=$(sed -n 's/^boto3==.*/s3/p; s/^google-cloud-storage==.*/gcs/p; s/^azure-storage-blob==.*/azure/p' "$work/versions.txt" | paste -sd, -)
+python3 -m pip install --quiet --disable-pip-version-check --constraint "$work/versions.txt" --target "$work/packages" \
+    "$project${stores:+[$stores]}"
 rm -rf "$work"/packages/{bin,share,pyspark,pyspark-*,py4j,py4j-*}
 (cd "$work/packages" && python3 -m krimp_spark.demo.warm_up)
 mkdir -p "$(dirname "$archive")"

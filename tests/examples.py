@@ -1,13 +1,16 @@
 """Small inputs that several test modules use."""
 
 import gzip
+import json
 import random
 import socket
+from collections import defaultdict
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import pyarrow as pa
 
+from krimp_spark.demo import site
 from krimp_spark.itemsets.rows import Rows
 from krimp_spark.itemsets.sets import Itemsets
 from krimp_spark.kernels.randomness import derive
@@ -97,3 +100,17 @@ def pets(n_rows, missing=0.1, seed=0):
     holes = {name: pa.array(values, mask=random.random(n_rows) < missing) for name, values in columns.items()}
     ids = {"row_id": np.arange(n_rows)}
     return pa.table(ids | columns), pa.table(ids | holes)
+
+
+def server_logs(n_visits, every):
+    """Four days of two servers' logs, by file name. One visitor in `every` goes to the second server.
+
+    A third of the visits are logged without referrers, which leaves something to fill.
+    """
+    files = defaultdict(bytes)
+    for number, visit in enumerate(site.visits(n_visits)):
+        for time, page in visit.views:
+            line = {"time": time.isoformat(), "ip": visit.address, "path": page, "agent": site.AGENTS[visit.device]}
+            line |= {"referrer": visit.referrer} if number % 3 else {}
+            files[f"web{1 + (number % every == 0)}/{time:%F}.log"] += f"{json.dumps(line)}\n".encode()
+    return dict(files)

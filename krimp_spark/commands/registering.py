@@ -15,6 +15,7 @@ from krimp_spark.storage.dataframes import as_frame
 from krimp_spark.storage.locations import Location
 from krimp_spark.storage.parquet import open_parquet
 from krimp_spark.storage.registering import DAY, check_registrable, replace_days, replace_table
+from krimp_spark.storage.results import read_manifest
 
 _NAMES = {  # by command and folder
     "sessionise": {"sessions": "sessions", "views": "views"},
@@ -33,8 +34,10 @@ def check_tables(engine: Engine, command: str, settings: Settings) -> None:
 
 
 def register(engine: Engine, command: str, result: Location, settings: Settings) -> list[str]:
-    """Copy a published result's tables to the catalog, and return their names there."""
-    tables = {folder: name for folder, name in _tables(command, settings).items() if (result / folder).exists()}
+    """Copy a result's tables to the catalog, and return their names there. `run` may have skipped a stage."""
+    tables = {
+        folder: name for folder, name in _tables(command, settings).items() if read_manifest((result / folder).parent)
+    }
     with stage("register", "Writing the catalog's tables"):
         for folder, name in tables.items():
             source = open_parquet(engine, [file.location for file in (result / folder).files()], result / folder)

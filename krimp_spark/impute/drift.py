@@ -2,7 +2,7 @@
 
 A cell's cost is the bits that it takes given the rest of its row, where each value has a probability in proportion to
 2 ** -length of the row with it. A set's cost is what the row saves without it. A column that has changed no longer
-fits its patterns, and so costs more. Holes are filled first, so that their number makes no difference.
+fits its patterns, and so costs more. Holes are filled first, since their number must make no difference.
 """
 
 from collections.abc import Collection
@@ -25,7 +25,8 @@ from krimp_spark.codetable.cover import (
 from krimp_spark.codetable.pipeline import compress
 from krimp_spark.codetable.table import CodeTable
 from krimp_spark.impute.groups import Filler, GroupedFiller
-from krimp_spark.itemsets.rows import Rows
+from krimp_spark.impute.krimp.completer import Completer
+from krimp_spark.itemsets.rows import HoleKinds, Rows
 from krimp_spark.itemsets.sets import Itemsets
 from krimp_spark.itemsets.vocabulary import Vocabulary
 from krimp_spark.kernels.arrays import Flags, Floats, Ints
@@ -35,6 +36,7 @@ from krimp_spark.settings.schema import KrimpSettings
 
 _SELECTION_ROWS, _CANDIDATES = 5_000, 20_000
 _LEAST_ROWS, _MOST_TRIALS = 30, 4_000_000  # the latter is rows times items
+_RANGES = 5
 _SIGNIFICANCE = 1e-6  # of one column's test
 _LEAST_BITS = 0.05  # by which a column must have changed in the average row
 _PARTNER_SHARE = 0.7  # a column's partners in its patterns cost more too, but seldom this much of what it does
@@ -54,17 +56,18 @@ class Baseline(NamedTuple):
     """A code table, and its costs on rows that it was not selected on."""
 
     table: CodeTable
-    held_out: Costs
+    held_out: list[Costs]  # see `Sampled.costs`
 
     def as_json(self) -> dict[str, Any]:
         patterns = {name: part.tolist() for name, part in self.table.patterns._asdict().items()}
-        return {"patterns": patterns, "item_usage": self.table.item_usage.tolist(), "held_out": self.held_out._asdict()}
+        held_out = [each._asdict() for each in self.held_out]
+        return {"patterns": patterns, "item_usage": self.table.item_usage.tolist(), "held_out": held_out}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Baseline:
         starts, items, counts = stored["patterns"].values()
         patterns = Itemsets(np.array(starts, np.int64), np.array(items, np.int32), np.array(counts, np.int64))
-        return cls(CodeTable(patterns, np.array(stored["item_usage"])), Costs(**stored["held_out"]))
+        return cls(CodeTable(patterns, np.array(stored["item_usage"])), [Costs(**each) for each in stored["held_out"]])
 
 
 class Drift(NamedTuple):
@@ -79,23 +82,52 @@ class Sampled(NamedTuple):
     completer: Filler
     vocabulary: Vocabulary
     unchecked: Collection[str]
+    binned: Collection[str]
+
+    def coarse_items(self) -> Ints:
+        """Return the item that stands for each one. Patterns need numbers in a few ranges, not in dozens of bins."""
+        coarse = np.arange(self.vocabulary.size, dtype=np.int32)
+        for position in (at for at, (name, _) in enumerate(self.vocabulary.columns) if name in self.binned):
+            ascending = self.vocabulary.items_of(position)[np.argsort(self.vocabulary.values_of(position).to_pylist())]
+            for bins in filter(len, np.array_split(ascending, _RANGES)):
+                coarse[bins] = bins.min()
+        return coarse
 
     def completed(self, chosen: slice) -> tuple[Rows, Itemsets]:
-        """Return some rows as they are, and their items once the holes are filled, both without the unchecked."""
-        rows = self.rows.take(
-            np.arange(self.rows.size)[chosen][: max(_MOST_TRIALS // self.vocabulary.size, 10 * _LEAST_ROWS)]
+        """Return some rows as they are, and their coarse items once the holes are filled, less the unchecked."""
+        n_rows = max(_MOST_TRIALS // self.vocabulary.size, 10 * _LEAST_ROWS)
+        rows = self.rows.take(np.arange(self.rows.size)[chosen][:n_rows])
+        completer = self.completer.outside_gaps if isinstance(self.completer, GroupedFiller) else self.completer
+        items = self._filled(rows, rows.observed, completer._replace(choice="draw"))
+        items = items.keep_entries(self._is_checked()[items.items])
+        return rows, Itemsets.from_pairs(items.owners, self.coarse_items()[items.items], rows.size)
+
+    def costs(self, chosen: slice, table: CodeTable) -> list[Costs]:
+        """Return the costs of some rows with the holes in their numbers left open, and with those drawn from the table.
+
+        A network fills no numbers. Open holes break patterns and raise the other columns' costs, while drawn values fit
+        too well and lower them. So a cost that rises both ways has not risen because of the holes.
+        """
+        (rows, items), vocabulary = self.completed(chosen), self.vocabulary
+        values = np.unique(self.coarse_items()[self._is_checked()])
+        options = Itemsets.from_pairs(vocabulary.item_columns[values], values, len(vocabulary.columns))
+        drawing = Completer(
+            table, np.zeros(vocabulary.size), HoleKinds(options, np.ones(options.size, bool)), "draw", 0
         )
-        is_checked = np.array([name not in self.unchecked for name, _ in self.vocabulary.columns])[
+        versions = [items, self._filled(rows, items, drawing)] if self.binned else [items]
+        return [_costs(table, vocabulary, rows, own) for own in versions]
+
+    def _is_checked(self) -> Flags:
+        return np.array([name not in self.unchecked for name, _ in self.vocabulary.columns])[
             self.vocabulary.item_columns
         ]
-        completer = self.completer.outside_gaps if isinstance(self.completer, GroupedFiller) else self.completer
-        # A value that the model lacks is filled in as a hole is. Otherwise its partners would take the blame.
+
+    def _filled(self, rows: Rows, items: Itemsets, completer: Filler) -> Itemsets:
+        """Fill each cell that has no item. A value that the model lacks has none, and its partners must not pay."""
         lacks = np.tile([not column.is_set for column in self.vocabulary.columns], (rows.size, 1))
-        lacks[rows.observed.owners, self.vocabulary.item_columns[rows.observed.items]] = False
-        owners, columns = np.argwhere(lacks).T.copy()
-        holes = Itemsets.from_pairs(owners, columns, rows.size)
-        items = rows.observed.union(completer._replace(choice="draw").fills(rows._replace(holes=holes)))
-        return rows, items.keep_entries(is_checked[items.items])
+        lacks[items.owners, self.vocabulary.item_columns[items.items]] = False
+        holes = Itemsets.from_pairs(np.nonzero(lacks)[0], np.nonzero(lacks)[1], rows.size)
+        return items.union(completer.fills(Rows(items, holes, rows.keys)))
 
 
 def baseline_of(sample: Sampled) -> Baseline | None:
@@ -106,16 +138,16 @@ def baseline_of(sample: Sampled) -> Baseline | None:
     rows, items = sample.completed(slice(n_selected))
     blocks = in_memory([rows._replace(observed=items)])
     table = compress(blocks, sample.vocabulary.size, KrimpSettings(candidate_budget=_CANDIDATES), quickly=True).table
-    return Baseline(table, _costs(table, sample.vocabulary, *sample.completed(slice(n_selected, None))))
+    return Baseline(table, sample.costs(slice(n_selected, None), table))
 
 
 def drift_from(baseline: Baseline, sample: Sampled) -> Drift | None:
     """None if there are too few rows to tell. A column has changed if its cost has, or the shares of its values."""
     if sample.rows.size < _LEAST_ROWS:
         return None
-    vocabulary, old = sample.vocabulary, baseline.held_out
-    new = _costs(baseline.table, vocabulary, *sample.completed(slice(None)))
-    gains = np.subtract(new.means, old.means)
+    vocabulary, costs = sample.vocabulary, sample.costs(slice(None), baseline.table)
+    old, new = baseline.held_out[0], costs[0]
+    gains = np.min([np.subtract(now.means, then.means) for then, now in zip(baseline.held_out, costs, strict=True)], 0)
     squared_errors = sum(np.divide(each.variances, np.maximum(each.n_rows, 1)) for each in (old, new))
     is_testable = (np.minimum(old.n_rows, new.n_rows) >= _LEAST_ROWS) & [
         name not in sample.unchecked for name, _ in vocabulary.columns

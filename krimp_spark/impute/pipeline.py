@@ -147,7 +147,13 @@ def _fitted(table: Table, encoding: Encoding, settings: Settings) -> tuple[FillP
 def _sampled(encoding: Encoding, plan: FillPlan) -> Sampled:
     """Rows in a gap are left out, since their sets are known to differ."""
     dates = [name for name, bins in encoding.recoding.bins.items() if bins.kind in ("date", "timestamp")]
-    return Sampled(plan.profile.others.rows, plan.completer, encoding.vocabulary, [*dates, *encoding.recoding.calendar])
+    return Sampled(
+        plan.profile.others.rows,
+        plan.completer,
+        encoding.vocabulary,
+        [*dates, *encoding.recoding.calendar],
+        encoding.recoding.bins,
+    )
 
 
 def _translator(encoding: Encoding, settings: Settings) -> Translator:

@@ -114,7 +114,7 @@ def test_times_inform_numbers_and_are_filled_in_their_own_type(imputer, as_type)
 def test_weekdays_inform_numbers_and_categories():
     random = np.random.default_rng(0)
     when = pd.Series(pd.Timestamp("2024-01-01") + pd.to_timedelta(random.integers(700 * 1440, size=1500), unit="min"))
-    is_weekend = when.dt.dayofweek >= 5
+    is_weekend = when.dt.day_of_week >= 5
     rows = pd.DataFrame(
         {"sales": 10 * is_weekend + random.normal(size=1500), "staff": np.where(is_weekend, "few", "many")}
     )

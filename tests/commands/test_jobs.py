@@ -10,10 +10,10 @@ from krimp_spark.demo import site
 JOBS_AND_STAGES = {
     "sessionise a.log": (4, 7),
     "repair a.log": (7, 14),
-    "run a.log": (20, 31),
+    "run a.log": (22, 33),
     "mine a.parquet": (3, 3),
     "compress a.parquet": (3, 3),
-    "impute a.parquet": (6, 7),
+    "impute a.parquet": (7, 8),
     "impute a.parquet --model filled": (4, 4),
     "mcmc a.parquet": (3, 3),
     "evaluate a.parquet --repeats 1": (3, 3),

@@ -32,6 +32,23 @@ def test_like_rows_raise_no_alarm_whatever_their_holes_and_dates(cli, model, tmp
     assert finished.manifest["metrics"]["drift"] == {"percent": 0, "columns": []}
 
 
+@pytest.mark.parametrize(("then", "now"), [(0.02, 0.4), (0.4, 0.02)])
+def test_the_share_of_holes_among_numbers_raises_no_alarm_and_a_shuffled_number_does(cli, tmp_path, then, now):
+    random = np.random.default_rng(0)
+
+    def table(missing, is_shuffled=False):
+        kinds = random.integers(3, size=4000)
+        columns = {name: kinds + random.normal(0, 0.3, 4000) for name in "xyz"} | {"kind": kinds.astype(str)}
+        columns["z"] = random.permutation(columns["z"]) if is_shuffled else columns["z"]
+        cells = {name: pa.array(own, mask=random.random(4000) < missing) for name, own in columns.items()}
+        pq.write_table(pa.table(cells), tmp_path / "a.parquet")
+        return tmp_path / "a.parquet"
+
+    model = cli.succeeds("impute", table(then), output="model").folder
+    found = (cli.succeeds("impute", table(now, is_shuffled), "--model", model) for is_shuffled in (False, True))
+    assert [each.manifest["metrics"]["drift"]["columns"] for each in found] == [[], ["z"]]
+
+
 @pytest.mark.parametrize(
     ("name", "change"),
     [

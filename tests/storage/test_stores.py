@@ -64,7 +64,7 @@ def test_run_gives_the_local_result_and_a_rerun_leaves_nothing_else(cli, bucket)
     n_objects = len(names(bucket.root))
     cli.succeeds("run", f"{bucket.root}/logs", output=str(output))
     assert [read_listed(output, name) for name in TABLES] == expected
-    assert (len(names(bucket.root)), [each.name for each in bucket.root.children()]) == (n_objects, ["logs", "out"])
+    assert (len(names(bucket.root)), names(bucket.root / ".out.work")) == (n_objects, [])
     assert not any(servers.SECRET.encode() in each.read() or b"127.0.0.1:" in each.read() for each in output.objects())
 
 
@@ -250,8 +250,8 @@ def test_a_store_that_cannot_be_used_is_explained(cli, s3, monkeypatch, variable
     assert "127.0.0.1" not in message
 
 
-@pytest.mark.parametrize(("change", "cause"), [(b"other", "changed while it was read"), (None, "has disappeared")])
-def test_an_object_that_changes_after_it_is_listed_fails_the_run_and_loses_nothing(cli, s3, change, cause):
+@pytest.mark.parametrize("change", [b"other", None])
+def test_an_object_that_changes_after_it_is_listed_fails_the_run_and_loses_nothing(cli, s3, change):
     log, output = s3.root / "logs/a.log.gz", s3.root / "out"
     log.write(gzip.compress(LOG))
     cli.succeeds("sessionise", log.parent, output=str(output))
@@ -262,7 +262,7 @@ def test_an_object_that_changes_after_it_is_listed_fails_the_run_and_loses_nothi
             log.write(change) if change else log.delete()
 
     s3.server.intercept = tamper
-    assert cause in cli.fails("sessionise", log.parent, output=str(output))
+    assert "changed or disappeared" in cli.fails("sessionise", log.parent, output=str(output))
     assert ((output / "manifest.json").read(), names(output)) == before
     assert json.loads(before[0])["files"]
 

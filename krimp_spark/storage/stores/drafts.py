@@ -75,12 +75,14 @@ def publish(draft: StoreLocation) -> None:
 
 def discard(draft: StoreLocation) -> None:
     """Delete a draft and its unfinished uploads. Unless it was published, also delete its parts."""
-    output, start = draft.published, _name_start(draft)
+    output, start, small = draft.published, _name_start(draft), list(draft.objects())
+    if not small:  # some stores go on listing a folder that is empty
+        return
     if source_draft(output) != draft:
         delete_objects([each for each in output.objects() if each.name.startswith(start)])
     with suppress(StoreError):  # unfinished uploads cost only money, so a role that may not list them need not fail
         request(output.uri, lambda store, key: store.abandon_uploads(f"{key}/", start))
-    for files in _manifests_first(list(draft.objects())):
+    for files in _manifests_first(small):
         delete_objects(files)
 
 

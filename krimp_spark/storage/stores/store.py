@@ -20,7 +20,7 @@ class Fault(Enum):
 
     NO_BUCKET = "its bucket or container does not exist. Check the name"
     NO_OBJECT = "it has disappeared. Run again"
-    CHANGED = "it changed while it was read. Run again"
+    CHANGED = "it changed or disappeared while it was read. Run again"
     NO_CREDENTIALS = "no credentials were found. Set them in the environment of the driver and of any executors"
     REFUSED = "the store refused the credentials, or they do not allow this. Check them and their permissions"
     UNREACHABLE = "the store cannot be reached. Check the endpoint and the network"
