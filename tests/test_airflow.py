@@ -147,7 +147,7 @@ def test_a_scheduler_runs_three_days_on_s3_and_reruns_those_that_a_late_file_cha
         for (daily, table), command in ((key.split("/"), value) for key, value in long_runs.items()):
             together = in_order(pa.concat_tables(read_listed(out / daily / day, table) for day in DAYS)).to_pylist()
             assert sorted(together, key=str) == sorted(read_listed(whole / command, table).to_pylist(), key=str)
-        assert [len((out / name).children()) for name in ("dwell", "scores")] == [3, 3]
+        assert all((out / name / day / "manifest.json").exists() for name in ("dwell", "scores") for day in DAYS)
 
         cli.succeeds("sessionise", s3.root / "all", "--from", "2024-05-04", output=f"{out}/sessions/2024-05-05")
         assert airflow.finish("dags", "trigger", "krimp_spark_weekly", '--conf={"day": "2024-05-01"}') == ["success"]

@@ -22,7 +22,7 @@ from krimp_spark.partitions.progress import log
 from krimp_spark.partitions.spark import Spark
 from krimp_spark.pooling.pipeline import refuse_repaired_log
 from krimp_spark.pooling.rubin import Pooled, rubins_rules
-from krimp_spark.report.repair import finding_notes
+from krimp_spark.report.findings import finding_notes
 from krimp_spark.storage.dataframes import as_frame
 from krimp_spark.tables.encoding import learn_encoding
 from krimp_spark.tables.roles import IMPUTATION, is_sessions

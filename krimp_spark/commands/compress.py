@@ -10,4 +10,4 @@ from krimp_spark.report.patterns import compress_outcome
 def compress(job: Job) -> Outcome:
     model, encoding = code_table_model(job.table(), job.settings)
     save_model(model, job.folder / "model")
-    return compress_outcome(model, encoding, [])
+    return compress_outcome(model, encoding)

@@ -6,11 +6,12 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from numba.core import event
 from rich.console import Console
 from rich.text import Text
 
 from krimp_spark.partitions.interface import Engine
-from krimp_spark.partitions.progress import log
+from krimp_spark.partitions.progress import log, passes
 
 _SECONDS_BETWEEN_LINES = 10
 
@@ -25,7 +26,7 @@ class _Display(logging.Handler):
         self.tracker = engine.spark and engine.spark.sparkContext.statusTracker()
         self.doing, self.since = "Starting", time.monotonic()
         self.last_line = self.since
-        self.done = threading.Event()
+        self.done, self.compiler = threading.Event(), _Compiler()
 
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno == logging.DEBUG:
@@ -45,9 +46,30 @@ class _Display(logging.Handler):
         self.last_line = time.monotonic()
 
     def _state(self) -> str:
-        stages = filter(None, map(self.tracker.getStageInfo, self.tracker.getActiveStageIds())) if self.tracker else ()
-        tasks = "".join(f", {stage.numCompletedTasks} of {stage.numTasks} tasks" for stage in stages)
-        return f"{self.doing} ({time.monotonic() - self.since:.0f} s{tasks})"
+        details = [f"{time.monotonic() - self.since:.0f} s"]
+        if self.compiler.is_busy:
+            details.append("compiling kernels, which only a first run does")
+        if self.tracker:
+            stages = filter(None, map(self.tracker.getStageInfo, self.tracker.getActiveStageIds()))
+            details += [f"{own.numTasks - own.numCompletedTasks} of {own.numTasks} tasks left" for own in stages]
+        details += [f"{own.n_parts - own.n_done} of {own.n_parts} parts left" for own in passes[:1] if own.n_parts > 1]
+        return f"{self.doing} ({', '.join(details)})"
+
+
+class _Compiler(event.Listener):
+    """numba tells this whenever it compiles a function that its cache lacks."""
+
+    depth = 0
+
+    @property
+    def is_busy(self) -> bool:
+        return self.depth > 0
+
+    def on_start(self, _event: object) -> None:
+        self.depth += 1
+
+    def on_end(self, _event: object) -> None:
+        self.depth -= 1
 
 
 @contextmanager
@@ -58,7 +80,7 @@ def showing_progress(engine: Engine) -> Iterator[None]:
     log.addHandler(display)
     follower.start()
     try:
-        with display.status:
+        with display.status, event.install_listener("numba:compile", display.compiler):
             yield
     finally:
         display.done.set()

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from krimp_spark.commands.quality import check_drift
 from krimp_spark.commands.recording import Job
+from krimp_spark.commands.scoring import quick_scores
 from krimp_spark.errors import check_row_count
 from krimp_spark.impute import pipeline
 from krimp_spark.impute.model_files import TableModel, load_model, save_model
@@ -27,7 +28,10 @@ def impute(job: Job) -> Outcome:
         written = write_tables(job.engine, result.filled(), {"data": data}, job.folder, tally)
     check_row_count(written.n_rows["data"], result.table.n_rows * wanted.imputations, "rows were written")
     save_model(result.model if model else result.model_to_store(), job.folder / "model")
-    return impute_outcome(result, written.total / wanted.imputations, is_fitted_here=model is None)
+    outcome = impute_outcome(result, written.total / wanted.imputations, is_fitted_here=model is None)
+    if outcome.counts["filled"] and job.settings.evaluate.report_rows:
+        outcome.sections.append(quick_scores(result.sample, (wanted.method, "mode", "distribution"), job.settings))
+    return outcome
 
 
 def _text_columns(model: TableModel) -> list[str]:

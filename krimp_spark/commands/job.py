@@ -15,6 +15,7 @@ from krimp_spark.settings.schema import Settings
 from krimp_spark.storage.catalog import catalog_table
 from krimp_spark.storage.locations import Location, matching
 from krimp_spark.storage.publishing import publishing
+from krimp_spark.storage.results import REPORT
 lazy from krimp_spark.commands.registering import check_tables, register
 
 
@@ -48,10 +49,11 @@ def run_job(name: str, sources: Sequence[str], output: str | None, settings: Set
     finally:
         if engine.spark:
             engine.spark.catalog.clearCache()
-    for line in (*outcome.summary, *(f"Note: {note}" for note in outcome.notes)):
-        click.echo(line)
-    if output:
-        click.echo(f"Wrote {output} in {time.perf_counter() - started:.1f} s.")
+    if output is None:
+        lines = [*outcome.printed_table, *(f"Note: {note}" for note in outcome.cautions)]
+    else:
+        lines = outcome.terminal_lines(f"{output.rstrip('/')}/{REPORT}", time.perf_counter() - started)
+    click.echo("\n".join(lines))
 
 
 def _further_inputs(name: str, settings: Settings) -> list[str]:

@@ -41,7 +41,7 @@ def record(name: str, command: Callable[[Job], Outcome], job: Job, basis: str | 
     with timing() as seconds:
         outcome = command(job)
     check_quality(name, outcome.counts, outcome.metrics, job.settings.quality)
-    report = page(name, outcome.findings or outcome.summary, outcome.cautions, outcome.sections)
+    report = page(name, outcome)
     (job.folder / REPORT).write(report.encode(errors="backslashreplace"))
     if basis:
         (job.folder / _STORED).write(TypeAdapter(Outcome).dump_json(outcome))

@@ -1,8 +1,7 @@
 """`repair`: logs and their gaps in; views, sessions and daily figures out, with what was lost put back."""
 
+from functools import partial
 from operator import attrgetter
-
-import pyarrow as pa
 
 from krimp_spark.commands.recording import Job
 from krimp_spark.commands.status import record_inputs
@@ -17,6 +16,8 @@ from krimp_spark.report.outcome import Outcome
 from krimp_spark.report.repair import repair_outcome
 from krimp_spark.storage.writing import Output, Tally, write_tables
 
+_LEADING_PAGES = 2_000  # by their logged views; the report ranks these
+
 
 def repair(job: Job, logs: Sessionised | None = None) -> Outcome:
     """`logs` spares parsing them again, where `run` has done that."""
@@ -27,12 +28,12 @@ def repair(job: Job, logs: Sessionised | None = None) -> Outcome:
         n_logged = result.blocks.map(attrgetter("n_logged")).reduce(int.__add__, 0)
         tally = Tally(SessionCounts.of, SessionCounts.merge, SessionCounts())
         tables = write_tables(job.engine, result.batches, result.outputs, job.folder, tally)
-        figures, tally = (
-            {"traffic": Output(TRAFFIC, lambda rows: [rows])},
-            Tally(headlines, merged_headlines, TRAFFIC.empty_table()),
+        leading = [page for page, _ in result.timeline.volumes.pages.most_common(_LEADING_PAGES)]
+        tally = Tally(partial(headlines, leading), merged_headlines, TRAFFIC.empty_table())
+        figures = write_tables(
+            job.engine, traffic(result), {"traffic": Output(TRAFFIC, lambda rows: [rows])}, job.folder, tally
         )
-        daily: pa.Table = write_tables(job.engine, traffic(result), figures, job.folder, tally).total
     check_row_count(n_logged, result.n_logged, "logged views are in the repaired streams")
     check_row_count(tables.n_rows["views"], tables.total.views_by_reason[Reason.NONE], "views were written")
     check_row_count(tables.n_rows["sessions"], tables.total.by_reason[Reason.NONE], "sessions were written")
-    return repair_outcome(result, tables.total, daily)
+    return repair_outcome(result, tables.total, figures.total)

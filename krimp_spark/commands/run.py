@@ -16,6 +16,7 @@ from krimp_spark.commands.sessionise import sessionise
 from krimp_spark.errors import InputError, TooLittleData
 from krimp_spark.logs import pipeline
 from krimp_spark.report.outcome import Outcome
+from krimp_spark.report.run import run_outcome
 from krimp_spark.settings.logs import VISITOR_KEY
 from krimp_spark.storage.catalog import catalog_table
 from krimp_spark.storage.filesystems import is_in_store
@@ -31,8 +32,8 @@ def run(job: Job) -> Outcome:
     A stage that an earlier run finished from the same inputs and settings is taken over.
     """
     basis, resumed, folder, wanted = _basis(job), [], job.folder, job.settings.evaluate
-    smaller = wanted.model_copy(update={"rows": wanted.run_rows, "repeats": wanted.run_repeats})
-    settings = job.settings.model_copy(update={"evaluate": smaller})
+    smaller = wanted.model_copy(update={"rows": wanted.run_rows, "repeats": wanted.run_repeats, "report_rows": 0})
+    settings, outcomes, skipped = job.settings.model_copy(update={"evaluate": smaller}), {}, []
 
     def stage(name: str, command: Callable[[Job], Outcome], sources: Sequence[str]) -> Outcome:
         for draft in job.earlier_drafts:
@@ -42,54 +43,36 @@ def run(job: Job) -> Outcome:
                 return recorded(folder / name)
         return record(name, command, Job(job.engine, sources, folder / name, settings), basis)
 
-    def later_stage(name: str, command: Callable[[Job], Outcome], sources: Sequence[str]) -> bool:
-        """Add a stage's outcome to the whole. Returns whether the data allowed the stage."""
+    def stage_if_possible(name: str, command: Callable[[Job], Outcome], sources: Sequence[str]) -> None:
         try:
-            _add(whole, name, stage(name, command, sources))
-            return True
+            outcomes[name] = stage(name, command, sources)
         except TooLittleData as error:
             (folder / name).delete()
-            whole.cautions.append(f"The {name} stage is skipped. {error}")
-            return False
+            skipped.append(f"The {name} stage is skipped. {error}")
+
+    def latest() -> str:
+        """Return the last stage so far that has written sessions."""
+        return next(name for name in ("impute", "repair", "sessionise") if name in outcomes)
 
     def sessions_of(name: str) -> list[str]:
-        """Return the sources for a stage that reads the sessions of an earlier one."""
         make_readable(folder / name / TABLE_FOLDERS[name])
         return [(folder / name).uri]
 
     # Both stages of logs share one parse, unless repair also reads the days before a window.
     logs = cache(lambda: pipeline.sessionise(job.engine, job.sources, settings))
-    whole = stage("sessionise", lambda own: sessionise(own, logs()), job.sources)
-    is_repaired = later_stage("repair", lambda own: repair(own, None if settings.logs.since else logs()), job.sources)
+    outcomes["sessionise"] = logged = stage("sessionise", lambda own: sessionise(own, logs()), job.sources)
+    stage_if_possible("repair", lambda own: repair(own, None if settings.logs.since else logs()), job.sources)
     logs.cache_clear()
-    table = "repair" if is_repaired else "sessionise"
-    if not whole.counts["sessions"] and not any(whole.counts.get("repair", {}).get("sessions_by_origin", {}).values()):
-        for name in ("sessionise", "repair"):
+    if not logged.counts["sessions"] and not any(outcomes[latest()].counts.get("sessions_by_origin", {}).values()):
+        for name in outcomes:
             (folder / name).delete()
-        raise InputError(f"{whole.summary[0]} With no page view there is nothing to fill. Check the [logs] settings.")
-    if later_stage("impute", impute, sessions_of(table)):
-        table = "impute"
-    later_stage("mcmc", mcmc, sessions_of(table))
-    if whole.counts["sessions"]:
-        later_stage("evaluate", evaluate, sessions_of("sessionise"))
-    whole.metrics["resumed"] = resumed
-    whole.summary += [f"Took over from an earlier run: {', '.join(resumed)}."] if resumed else []
-    sessions = f"{table}/{TABLE_FOLDERS[table]}"
-    whole.summary += [
-        "",
-        f"The sessions to use are in {sessions}{', and the daily figures in repair/traffic' * is_repaired}.",
-    ]
-    return whole
-
-
-def _add(whole: Outcome, name: str, outcome: Outcome) -> None:
-    whole.summary += ["", *outcome.summary]
-    whole.findings += outcome.findings
-    whole.sections += outcome.sections
-    whole.cautions += [note for note in outcome.cautions if note not in whole.cautions]
-    # The names of impute's figures are the top level's; those of the other stages would clash with them.
-    whole.counts |= outcome.counts if name == "impute" else {name: outcome.counts}
-    whole.metrics |= outcome.metrics if name == "impute" else {name: outcome.metrics}
+        reasons = ", ".join(f"{count:,} {reason}" for reason, count in logged.counts["filtered_by_reason"].items())
+        raise InputError(f"No line is a page view ({reasons}), so there is nothing to fill. Check the [logs] settings.")
+    stage_if_possible("impute", impute, sessions_of(latest()))
+    stage_if_possible("mcmc", mcmc, sessions_of(latest()))
+    if logged.counts["sessions"]:
+        stage_if_possible("evaluate", evaluate, sessions_of("sessionise"))
+    return run_outcome(outcomes, skipped, resumed, f"{latest()}/{TABLE_FOLDERS[latest()]}")
 
 
 def _basis(job: Job) -> str | None:

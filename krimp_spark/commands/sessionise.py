@@ -40,6 +40,5 @@ def sessionise(job: Job, logs: pipeline.Sessionised | None = None) -> Outcome:
     if not written.n_rows["robots"]:
         (job.folder / "robots").delete()
     record_inputs(result, job.folder)
-    return sessionise_outcome(
-        result, counts, findings_in(result, timeline_of(result, volumes), result.rules.gaps), job.settings
-    )
+    timeline = timeline_of(result, volumes)
+    return sessionise_outcome(result, counts, timeline, findings_in(result, timeline, result.rules.gaps), job.settings)

@@ -1,55 +1,107 @@
-"""`python -m krimp_spark.demo FOLDER` runs the main job on the generated log, and scores the result."""
+"""`python -m krimp_spark.demo FOLDER`: a shop loses a server for a day and a section for a night."""
 
-from collections.abc import Iterable
-from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import click
-import pyarrow.parquet as pq
+import numpy as np
+import pandas as pd
 
 from krimp_spark.commands.cli import run
-from krimp_spark.demo import site
+from krimp_spark.demo import shop, site
+from krimp_spark.report.wording import table_lines
 
-_VISITS = 12_000
-_COUNTED = (["/shop/boots"], ["/shop/tents"], ["/blog/trails", "/shop/boots"], ["/sale", "/shop/cart"])
+_N_DAYS, _VISITS_A_DAY, _N_SERVERS = 7, 3_000, 3
+_ARRIVALS = (
+    "https://www.google.com/",
+    "-",
+    "https://www.google.com/",
+    "https://www.reddit.com/",
+    "https://blog.example/",
+)
+_FUNNEL = '[repair]\nfunnels = [["/shop/*", "/cart", "/thanks"]]\n'
+
+
+class Loss(NamedTuple):
+    title: str
+    first_hour: int  # from the log's first midnight
+    n_hours: int
+    setting: str  # what the gap says besides its times
+
+    @property
+    def times(self) -> tuple[pd.Timestamp, pd.Timestamp]:
+        start = pd.Timestamp(site.OPENING) + pd.Timedelta(hours=self.first_hour)
+        return start, start + pd.Timedelta(hours=self.n_hours)
+
+    def holds(self, times: pd.Series) -> pd.Series:
+        return times.between(*self.times, inclusive="left")
+
+    def as_toml(self) -> str:
+        return "[[gaps]]\nstart = {}\nend = {}\n{}\n\n".format(*self.times, self.setting)
+
+
+_SERVER = Loss("The day without a server", 48, 24, "lost = 0.333")
+_SECTION = Loss("The night without /shop/", 114, 12, 'paths = ["/shop/*"]')
 
 
 @click.command()
 @click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
 def demo(folder: Path) -> None:
-    visits = site.visits(_VISITS)
-    log, settings, result = folder / "access.log", folder / "settings.toml", folder / "result"
-    folder.mkdir(parents=True, exist_ok=True)
-    log.write_text("".join(site.logged(visits)))
-    settings.write_text(f'[[gaps]]\nstart = {site.GAP_START}\nend = {site.GAP_END}\npaths = ["{site.GAP_SECTION}*"]\n')
-    click.echo(f"{log} has no agents on day 1, and nothing under {site.GAP_SECTION} on day 3.\n")
-    click.echo(f"$ krimp-spark run {log} --config {settings} --output {result}")
-    run([str(log), "--config", str(settings), "--output", str(result)], standalone_mode=False)
+    logs, gaps, result = folder / "logs", folder / "gaps.toml", folder / "result"
+    logs.mkdir(parents=True, exist_ok=True)
+    truth = _write_logs(logs)
+    gaps.write_text(_SERVER.as_toml() + _SECTION.as_toml() + _FUNNEL)
+    click.echo("A shop lost the log of one of its three servers for a day, and every line under /shop/ for a night.")
+    click.echo(f"\n$ krimp-spark run {logs} --config {gaps} --output {result}")
+    run([str(logs), "--config", str(gaps), "--output", str(result)], standalone_mode=False)
 
-    columns = ["start", "pages", "device"]
-    truth = [{"start": v.views[0][0], "pages": [page for _, page in v.views], "device": v.device} for v in visits]
-    logged, filled = (
-        pq.read_table(result / name, columns=columns).to_pylist() for name in ("sessionise/sessions", "impute/data")
+    versions = truth, *(pd.read_parquet(result / stage / "views") for stage in ("sessionise", "repair"))
+    for loss in (_SERVER, _SECTION):
+        true, logged, repaired = (_figures(views, loss) for views in versions)
+        scaled = logged * true["Page views"] / logged["Page views"]
+        figures = pd.concat([true, logged, scaled, repaired], axis=1)
+        rows = [[name, *(f"{count:,.0f}" for count in own)] for name, own in figures.iterrows()]
+        click.echo("\n" + "\n".join(table_lines([loss.title, "truth", "log", "scaled up", "krimp-spark"], rows, 1)))
+    click.echo("\nScaling up multiplies every count by the true views over the logged ones, which is its best case.")
+
+
+def _write_logs(folder: Path) -> pd.DataFrame:
+    """Write each server's log, less what was lost, and return all the views that there were.
+
+    A page brings a request for a style sheet, and the balancer sends each request to any of the servers.
+    """
+    random = np.random.default_rng(0)
+    views = pd.DataFrame(shop.views(_N_DAYS, _VISITS_A_DAY, random)).sort_values("minute")
+    views = views.assign(session_id=views.visitor, time=site.OPENING + pd.to_timedelta(views.minute * 60 // 1, "s"))
+    arrivals = pd.Series(np.take(_ARRIVALS, views.visitor, mode="wrap"), views.index)
+    pages = views.assign(referrer=(site.HOME + views.previous).fillna(arrivals))
+    requests = pd.concat([pages, views.assign(page="/site.css", referrer=site.HOME + views.page)])
+    requests = requests.sort_values("time", kind="stable", ignore_index=True)
+    requests["server"] = 1 + random.integers(_N_SERVERS, size=len(requests))
+    is_lost = _SERVER.holds(requests.time) & (requests.server == 2)
+    is_lost |= _SECTION.holds(requests.time) & requests.page.str.startswith("/shop/")
+    agents = list(site.AGENTS.values())
+    for server, own in requests[~is_lost].groupby("server"):
+        lines = (
+            site.combined_line(f"2001:db8::{row.visitor:x}", row.time, row.page, row.referrer, agents[row.visitor % 2])
+            for row in own.itertuples()
+        )
+        (folder / f"web{server}.log").write_text("".join(lines))
+    return views
+
+
+def _figures(views: pd.DataFrame, loss: Loss) -> pd.Series:
+    """Count the sessions that started during a loss."""
+    sessions = views.groupby("session_id").agg(start=("time", "min"), pages=("page", tuple))
+    pages = sessions.pages[loss.holds(sessions.start)]
+    return pd.Series(
+        {
+            "Page views": pages.map(len).sum(),
+            "Sessions": len(pages),
+            "Bounces": (pages.map(len) == 1).sum(),
+            "Saw tents, and bought": pages.map({"/shop/tents", "/thanks"}.issubset).sum(),
+        }
     )
-    click.echo(f"\n{'Sessions':<48}{'true':>7}{'logged':>8}{'filled':>8}{'error':>8}")
-    for pages in _COUNTED:
-        on_day_3 = (_count(each, site.GAP_START, site.GAP_END, pages) for each in (truth, logged, filled))
-        _compare(f"day 3, with {' and '.join(pages)}", *on_day_3)
-    for pages, device in ((["/blog/trails"], "mobile"), (["/help/returns"], "desktop")):
-        on_device = ([s for s in each if s["device"] == device] for each in (truth, logged, filled))
-        on_day_1 = (_count(each, site.OPENING, site.FORMAT_CHANGE, pages) for each in on_device)
-        _compare(f"day 1, {device} with {pages[0]}", *on_day_1)
-    click.echo("\nThat ran on threads, with no JVM. The same job runs on Spark, which needs Java, with:")
-    click.echo(f"$ krimp-spark run {log} --config {settings} --output {result} --master 'local[2]'")
-
-
-def _count(sessions: Iterable[dict[str, Any]], start: datetime, end: datetime, pages: list[str]) -> int:
-    return sum(start <= session["start"] < end and set(pages) <= set(session["pages"]) for session in sessions)
-
-
-def _compare(title: str, true: int, logged: int, filled: int) -> None:
-    click.echo(f"{title:<48}{true:>7}{logged:>8}{filled:>8}{filled / true - 1:>+8.1%}")
 
 
 if __name__ == "__main__":

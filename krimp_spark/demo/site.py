@@ -1,4 +1,4 @@
-"""Four days of a small shop's traffic: what happened, and what its server logged."""
+"""The tutorial's log: four days of a small site whose format changed, and which then lost a section."""
 
 import random
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ AGENTS = {
     "Version/17.4 Mobile/15E148 Safari/604.1",
 }
 _ROBOT = "Mozilla/5.0 (compatible; Googlebot/2.1; +http://www.google.com/bot.html)"
-_HOME = "https://shop.example"
+HOME = "https://shop.example"
 
 
 class Interest(NamedTuple):
@@ -64,12 +64,21 @@ def logged(happened: list[Visit]) -> Iterator[str]:
         for time, page in visit.views:
             if not (page.startswith(GAP_SECTION) and GAP_START <= time < GAP_END):
                 yield _line(visit.address, time, page, referrer, agent)
-                yield _line(visit.address, time, "/static/site.css?v=3", _HOME + page, agent)
-            referrer = _HOME + page
+                yield _line(visit.address, time, "/static/site.css?v=3", HOME + page, agent)
+            referrer = HOME + page
         if number % 50 == 0:
             yield _line("192.0.2.1", visit.views[0][0], "/", "-", _ROBOT)
 
 
+def combined_line(address: str, time: datetime, path: str, referrer: str, agent: str) -> str:
+    return f'{_common(address, time, path)} "{referrer}" "{agent}"\n'
+
+
 def _line(address: str, time: datetime, path: str, referrer: str, agent: str) -> str:
-    common = f'{address} - - [{time:%d/%b/%Y:%H:%M:%S %z}] "GET {path} HTTP/1.1" 200 512'
-    return f"{common}\n" if time < FORMAT_CHANGE else f'{common} "{referrer}" "{agent}"\n'
+    if time < FORMAT_CHANGE:
+        return f"{_common(address, time, path)}\n"
+    return combined_line(address, time, path, referrer, agent)
+
+
+def _common(address: str, time: datetime, path: str) -> str:
+    return f'{address} - - [{time:%d/%b/%Y:%H:%M:%S %z}] "GET {path} HTTP/1.1" 200 512'

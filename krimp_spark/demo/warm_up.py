@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from krimp_spark.demo import site
 from krimp_spark.kernels.cache import SHIPPED
 
 _ROWS = 250_000  # enough for the steps that only a sampled table takes
@@ -26,8 +27,10 @@ def warm_up(work: Path) -> None:
     table = table.assign(total=table.x + table.y, group=table.a.mod(2).map({0: "even", 1: "odd"}))  # for the relations
     table.mask(random.random(table.shape) < 0.05).to_csv(work / "table.csv", index=False)
     jobs = ["impute"], ["impute", "--method", "km"], ["mcmc"], ["mine", "--min-support", "1%"]
+    (work / "site.log").write_text("".join(site.logged(site.visits(6000))))  # it has lines without agents
     programs = [
         ["krimp_spark.demo", work],
+        ["krimp_spark", "run", work / "site.log", "--output", work / "out"],
         *(["krimp_spark", *job, work / "table.csv", "--output", work / "out"] for job in jobs),
     ]
     environment = os.environ | {"NUMBA_CACHE_DIR": str(work / "cache")}

@@ -22,7 +22,7 @@ class Aim(NamedTuple):
 
 AIMS = (
     Aim("counts", "For true counts", "support_error", 1, "a support error of {:.3f}% of the rows"),
-    Aim("cells", "For the most right cells", "accuracy", -1, "{:.1f}% right"),
+    Aim("cells", "For the most right cells", "accuracy", -1, "{:.1f}% of the cells right"),
     Aim("numbers", "For numbers", "relative_mse", 1, "a squared error of {:.1f}% of the variance"),
 )
 
@@ -39,7 +39,9 @@ def ranking(by_method: dict[str, Scores], aim: Aim) -> list[str]:
 def advice(by_method: dict[str, Scores]) -> Iterator[str]:
     """Say which method to use for each aim."""
     for aim in AIMS:
-        if ranked := ranking(by_method, aim):
+        if aim.key == "numbers" and _is_unpredictable(by_method):
+            yield "The other columns do not predict the numbers: no method does much better than each column's mean."
+        elif ranked := ranking(by_method, aim):
             ours = next((name for name in ranked if _command(name)), None)
             said = {name: aim.wording.format(by_method[name][aim.score]) for name in ranked}
             if ours == ranked[0]:
@@ -51,8 +53,10 @@ def advice(by_method: dict[str, Scores]) -> Iterator[str]:
 
 
 def warnings(by_method: dict[str, Scores]) -> Iterator[str]:
-    mcmc, mean = by_method.get("mcmc"), by_method.get("mean")
-    if mcmc and mcmc["coverage"] < _LEAST_COVERAGE:
+    if (mcmc := by_method.get("mcmc")) and mcmc["coverage"] < _LEAST_COVERAGE:
         yield f"Do not trust mcmc's 95% intervals here: they held only {mcmc['coverage']:.0f}% of the hidden numbers."
-    if mcmc and mean and mcmc["relative_mse"] > (1 - _LEAST_GAIN) * mean["relative_mse"]:
-        yield "The other columns say little about the hidden numbers: rely on pooled estimates, not on single cells."
+
+
+def _is_unpredictable(by_method: dict[str, Scores]) -> bool:
+    errors = {name: scores["relative_mse"] for name, scores in by_method.items() if "relative_mse" in scores}
+    return {"mean", "mcmc"} <= errors.keys() and min(errors.values()) > (1 - _LEAST_GAIN) * errors["mean"]

@@ -56,6 +56,7 @@ class Imputation(NamedTuple):
     model: TableModel
     settings: Settings
     drift: Drift | None = None  # from a stored model's own rows, where that can be told
+    sample: pa.RecordBatch | None = None  # of the modelled columns, if the model was fitted here
 
     def model_to_store(self) -> TableModel:
         """Return the model with a baseline for drift, which only a later table needs."""
@@ -95,16 +96,18 @@ class Imputation(NamedTuple):
 def impute(table: Table, settings: Settings, model: TableModel | None = None) -> Imputation:
     """Work out how to fill a table, by a model that is fitted on it unless one is given."""
     refuse_columns([field.name for field in _added_fields(settings.impute)], table.columns)
+    sample = None
     if model:
         model = _with_todays_pages(model, table)
         table, encoding = stored_encoding(model.items.vocabulary, model.recoding, table, settings.table)
         plan = reuse(encoding.rows(table, settings), encoding.encoder.kinds, model.items, settings)
     else:
         encoding = _learned_encoding(table, settings).not_empty()
-        plan, model = _fitted(table, encoding, settings)
+        profile = _profile(table, encoding, settings)
+        (plan, model), sample = _fitted(table, encoding, profile, settings), profile.sample
     check_row_count(plan.profile.n_rows, table.n_rows, "rows were read")
     drift = model.baseline and drift_from(model.baseline, _sampled(encoding, plan))
-    return Imputation(table, encoding, plan, model, settings, drift)
+    return Imputation(table, encoding, plan, model, settings, drift, sample)
 
 
 def code_table_model(table: Table, settings: Settings) -> tuple[TableModel, Encoding]:
@@ -121,14 +124,17 @@ def code_table_model(table: Table, settings: Settings) -> tuple[TableModel, Enco
     return TableModel(model, encoding.recoding), encoding
 
 
-def _fitted(table: Table, encoding: Encoding, settings: Settings) -> tuple[FillPlan, TableModel]:
+def _profile(table: Table, encoding: Encoding, settings: Settings) -> Profile:
+    """Ids are not modelled, but one may determine another column."""
+    ids = [name for name, why in encoding.left_out.items() if why in (Omission.ID, Omission.MOSTLY_DISTINCT)]
+    with stage("sample", "Sampling rows"):
+        return Profile.gather(table.batches(encoding.inputs(table, settings.table) + ids), settings.seed, SAMPLE_ROWS)
+
+
+def _fitted(table: Table, encoding: Encoding, profile: Profile, settings: Settings) -> tuple[FillPlan, TableModel]:
     """The method learns from the table's items. The relations and the numbers' mixture come from its values."""
     modelled = [name for _, (name, is_set) in encoding.table_columns if not is_set]
-    ids = [name for name, why in encoding.left_out.items() if why in (Omission.ID, Omission.MOSTLY_DISTINCT)]
     with stage("relations", "Looking for exact relations"), threadpool_limits(1):
-        profile = Profile.gather(
-            table.batches(encoding.inputs(table, settings.table) + ids), settings.seed, SAMPLE_ROWS
-        )
         relations, scales = Relations.of(profile.sample, modelled, {}), mixture_scales(profile, encoding, settings)
     numbers = [
         at for at, (name, _) in encoding.table_columns if Field(name) in scales and name in encoding.recoding.bins

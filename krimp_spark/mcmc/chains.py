@@ -142,7 +142,7 @@ def converged(
         traces, coefficients, covariances = run(spacing)
         rhats, sizes = diagnose(traces)
         state = f"after {DRAWS * spacing:,} steps, R-hat is {rhats.max():.2f} and {sizes.min():.0f} draws are effective"
-        log.info(f"MCMC: {state}")
+        log.debug(f"MCMC: {state}")
         if rhats.max() <= RHAT and sizes.min() >= needed:
             mean, *draws = map(Parameters, coefficients, covariances, strict=True)
             worst = {_title(at, fields): traces[..., at] for at in np.argsort(-rhats)[:_TRACES].tolist()}

@@ -12,6 +12,7 @@ from joblib import cpu_count
 from threadpoolctl import threadpool_limits
 
 from krimp_spark.partitions.interface import Engine, Partitions, merged
+from krimp_spark.partitions.progress import counting
 from krimp_spark.partitions.spill import BlockStore
 
 N_THREADS: int = cpu_count()  # unlike os's count, this one heeds a container's quota
@@ -22,6 +23,7 @@ class ThreadPartitions[Block](Partitions[Block]):
     splits: Sequence[Any]
     read: Callable[[Any], Iterable[Any]]  # from a split to its blocks; one thread at a time advances it
     transform: Callable[[Iterable[Any]], Iterable[Any]] = iter  # all later steps, which run in parallel
+    n_blocks: int | None = None  # if that is known; progress is otherwise counted in splits
 
     @property
     def n_cores(self) -> int:
@@ -35,7 +37,14 @@ class ThreadPartitions[Block](Partitions[Block]):
 
         So the threads also share a split that cannot be cut, such as one large gzip file.
         """
-        readers = [(chain.from_iterable(map(self.read, [split])), threading.Lock()) for split in self.splits]
+
+        def blocks_of(split: Any) -> Iterator[Any]:
+            for block in self.read(split):
+                yield block
+                progress.n_done += self.n_blocks is not None
+            progress.n_done += self.n_blocks is None
+
+        readers = [(blocks_of(split), threading.Lock()) for split in self.splits]
         unclaimed, has_failed = iter(readers), threading.Event()
 
         def own_blocks() -> Iterator[Any]:
@@ -54,7 +63,11 @@ class ThreadPartitions[Block](Partitions[Block]):
                 has_failed.set()
                 raise
 
-        with threadpool_limits(1), ThreadPoolExecutor(N_THREADS) as pool:
+        with (
+            counting(self.n_blocks or len(self.splits)) as progress,
+            threadpool_limits(1),
+            ThreadPoolExecutor(N_THREADS) as pool,
+        ):
             try:
                 return list(chain.from_iterable(pool.map(work, range(N_THREADS))))
             finally:
@@ -86,4 +99,4 @@ class Threads(Engine):
 
 def in_memory[Block](blocks: Sequence[Block]) -> Partitions[Block]:
     """Make partitions of blocks that are already in this process."""
-    return ThreadPartitions([blocks], iter)
+    return ThreadPartitions([blocks], iter, n_blocks=len(blocks))

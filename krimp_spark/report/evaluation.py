@@ -3,9 +3,9 @@
 from krimp_spark.evaluation.pipeline import Experiment, Trial, averaged_by_method
 from krimp_spark.evaluation.scores import CODE_SCORES, NUMBER_SCORES, Scores
 from krimp_spark.evaluation.verdict import AIMS, Aim, advice, ranking, warnings
-from krimp_spark.report.content import Chart, Section, table
+from krimp_spark.report.content import Chart, Section, Topic, bars, table
 from krimp_spark.report.outcome import Outcome
-from krimp_spark.report.wording import column_lines, table_lines
+from krimp_spark.report.wording import column_lines, counted
 
 _HEADINGS = {
     "accuracy": ("right %", ".1f"),
@@ -19,42 +19,49 @@ _HEADINGS = {
     "coverage": ("covered %", ".1f"),
     "seconds": ("seconds", ".1f"),
 }
+_CHARTS = {
+    "support_error": ("Error in the counts of combinations", "of the rows; less is better", ".3%"),
+    "accuracy": ("Categories that were filled rightly", "of those hidden; more is better", ".1%"),
+    "relative_mse": ("Squared error in the numbers", "of their variance; less is better", ".1%"),
+}
 
 
 def evaluate_outcome(experiment: Experiment, trials: list[Trial]) -> Outcome:
     by_method, truth, completed = averaged_by_method(trials), experiment.truth, experiment.settings.evaluate.completed
     counts = {"rows": truth.profile.n_rows, "rows_evaluated": truth.grid.size}
     metrics = {"scores": by_method, "itemsets": experiment.scorer.itemsets.size}
-    design, advised, warned = [], [], []
-    if not completed:
-        design, advised, warned = [_design_line(experiment)], list(advice(by_method)), list(warnings(by_method))
-        metrics["best"] = {aim.key: ranked[0] for aim in AIMS if (ranked := ranking(by_method, aim))}
-    tables = _score_tables(by_method, experiment)
-    printed = [line for each in tables for line in ("", each.title, *table_lines(each.labels, each.rows, 1))]
-    summary = design + printed + ([] if completed else ["", *advised, *warned])
     cautions = [f"{name} has no scores. {why}" for name, why in experiment.failures.items()]
+    if completed:
+        scored = (aim.wording.format(by_method["given"][aim.score]) for aim in AIMS if aim.score in by_method["given"])
+        summary, design = [f"Scored {completed}.", *(f"It has {each}." for each in scored)], []
+    else:
+        summary = [f"Compared {counted(len(by_method), 'method')} on values that were hidden.", *advice(by_method)]
+        design, cautions = [_design_line(experiment)], [*warnings(by_method), *cautions]
+        metrics["best"] = {aim.key: ranked[0] for aim in AIMS if (ranked := ranking(by_method, aim))}
     if not truth.profile.is_whole:
-        cautions.append(
-            f"Every method was evaluated on one machine, on a sample of {truth.grid.size:,} of the "
-            f"{truth.profile.n_rows:,} rows. With all rows they may do better."
+        summary.append(
+            f"They were tried on a sample of {truth.grid.size:,} of the {truth.profile.n_rows:,} rows, "
+            "and may do better with all."
         )
-    for_page = [sentence.replace("`", '"') for sentence in advised]
-    section = Section(
-        title="How well the methods refill known values", paragraphs=design + for_page + warned, charts=tables
-    )
-    findings = [f"Scored {completed}."] if completed else for_page[:1] + warned
-    return Outcome(
-        summary, counts, metrics, cautions, column_lines({"Not evaluated": truth.left_out}), findings, [section]
-    )
+    routine, section = column_lines({"Not evaluated": truth.left_out}), scores_section(by_method, experiment, design)
+    return Outcome(summary, counts, metrics, cautions, routine, [section])
 
 
 def promote_outcome(experiment: Experiment, scores: dict[str, Scores], aim: Aim, is_promoted: bool) -> Outcome:
-    figures = "; ".join(f"the {name} model has {aim.wording.format(own[aim.score])}" for name, own in scores.items())
-    verdict = f"{'Promoted the candidate' if is_promoted else 'Kept the current model'}: {figures}."
-    tables = _score_tables(scores, experiment)
-    summary = [*(line for each in tables for line in (*table_lines(each.labels, each.rows, 1), "")), verdict]
-    sections = [Section(title="How well each model fills", charts=tables)]
-    return Outcome(summary, {}, {"promoted": is_promoted, "scores": scores}, findings=[verdict], sections=sections)
+    summary = ["Promoted the candidate." if is_promoted else "Kept the current model."]
+    summary += [f"The {name} model has {aim.wording.format(own[aim.score])}." for name, own in scores.items()]
+    return Outcome(
+        summary, {}, {"promoted": is_promoted, "scores": scores}, sections=[scores_section(scores, experiment, [])]
+    )
+
+
+def scores_section(by_method: dict[str, Scores], experiment: Experiment, about: list[str]) -> Section:
+    charts = []
+    for aim in AIMS:
+        ranked, (title, unit, style) = ranking(by_method, aim), _CHARTS[aim.score]
+        charts.append(bars(title, unit, ranked, {title: [by_method[name][aim.score] / 100 for name in ranked]}, style))
+    charts += _score_tables(by_method, experiment)
+    return Section(topic=Topic.SCORES, title="How did the methods score?", paragraphs=about, charts=charts)
 
 
 def _design_line(experiment: Experiment) -> str:
@@ -64,15 +71,15 @@ def _design_line(experiment: Experiment) -> str:
         how = f"at random, depending on {experiment.legend.sources[amputer.anchor]}"
     learned = "the rest" if wanted.protocol == "incomplete" else "undamaged rows, in 10 folds"
     times = "once" if wanted.repeats == 1 else f"{wanted.repeats} times"
-    return f"Hid {amputer.rate:.1%} of the cells {how}, {times}. Each method learned from {learned}."
+    return f"{amputer.rate:.1%} of the cells were hidden {how}, {times}. Each method learned from {learned}."
 
 
 def _score_tables(by_method: dict[str, Scores], experiment: Experiment) -> list[Chart]:
     scorer, tables = experiment.scorer, []
     titles = {
-        CODE_SCORES: f"Categories and sets. Delta is the share of {scorer.itemsets.size:,} closed itemsets whose "
-        f"support is off by over {scorer.epsilon:g}% of the rows.",
-        NUMBER_SCORES: "Numbers.",
+        CODE_SCORES: f"All scores for categories and sets. Delta is the share of {scorer.itemsets.size:,} closed "
+        f"itemsets whose support is off by over {scorer.epsilon:g}% of the rows.",
+        NUMBER_SCORES: "All scores for numbers",
     }
     for names, title in titles.items():
         if scored := {method: scores for method, scores in by_method.items() if scores.keys() & names}:

@@ -8,13 +8,24 @@ import numpy as np
 from krimp_spark.impute.drift import Drift
 from krimp_spark.impute.pipeline import Imputation
 from krimp_spark.kernels.arrays import Floats
-from krimp_spark.report import content, model_charts
+from krimp_spark.report import model_charts
+from krimp_spark.report.content import Section, Topic
+from krimp_spark.report.holes import filled_tiles, holes_section, left_section, relations_section
 from krimp_spark.report.outcome import Outcome
 from krimp_spark.report.patterns import compress_outcome
 from krimp_spark.report.wording import column_lines, filled_line, relation_lines
 from krimp_spark.tables.numbers import Field
 
 _LONGEST_LIST = 400  # characters
+_TREATMENTS = {
+    "Categories": "These columns are treated as categories",
+    "Categories, with the rare ones pooled": "These are categories whose rare values are modelled as one",
+    "Sets": "Each cell of these columns is treated as a set of values",
+    "Numbers": "These are numbers, which a mixture of normal distributions fills",
+    "Numbers, filled from donors": "These are numbers, which are filled with values from similar rows",
+    "Dates and times": "These are dates or times, which a mixture of normal distributions fills",
+    "Dates and times, filled from donors": "These are dates or times, which are filled with values from similar rows",
+}
 
 
 def impute_outcome(result: Imputation, filled_counts: Floats, is_fitted_here: bool) -> Outcome:
@@ -24,26 +35,40 @@ def impute_outcome(result: Imputation, filled_counts: Floats, is_fitted_here: bo
     filled = {name: gain for (name, _), gain in zip(vocabulary.columns, gains, strict=False) if gain}
     n_copies, treatments = result.settings.impute.imputations, _treatments(result)
     counts = {"rows": n_rows, "filled": sum(filled.values()), "filled_by_column": filled, "imputations": n_copies}
-    model = compress_outcome(result.model, result.encoding, plan.sizes)
+    model = compress_outcome(result.model, result.encoding)
     metrics = model.metrics | {"km_bits": [round(size, 2) for size in plan.sizes], "columns": treatments}
     relations = metrics["relations"] = result.translator.relations.in_words()
     if result.drift:
         metrics["drift"] = {"percent": round(result.drift.percent, 2), "columns": result.drift.columns}
-    findings = [filled_line(filled, n_rows, n_copies)]
+    summary = [filled_line(filled, n_rows, n_copies), *relation_lines(relations)]
     if plan.vanished:
         metrics["vanished_members"] = round(plan.vanished)
-        findings.append(
-            f"An estimated {plan.vanished:,.0f} more belonged to rows that were lost completely. None is invented."
+        summary.append(
+            f"An estimated {plan.vanished:,.0f} more values belonged to rows that were lost completely. "
+            "For a log, the command repair puts such sessions back."
         )
-    cautions = [*unfilled_notes(result), *(model.cautions if is_fitted_here else _unseen_notes(result))]
-    before, columns = plan.profile.supports.astype(float), column_lines(treatments) + relation_lines(relations)
+    left = [*unfilled_notes(result), *(model.cautions if is_fitted_here else ())]
+    cautions = left if is_fitted_here else [*_unseen_notes(result), *left]
+    how = [f"{_TREATMENTS.get(kind, kind)}: {', '.join(names)}." for kind, names in treatments.items()]
+    rows, names = plan.profile.everything.rows, result.encoding.encoder.kind_names
     sections = [
-        content.Section(title="What was filled", paragraphs=columns, charts=[content.counts("Values filled", filled)]),
-        model_charts.item_distributions(vocabulary, result.encoding.recoding.bins, before, before + filled_counts),
+        holes_section(filled, ([names[kind] for kind in rows.holes.at(at)] for at in range(rows.size)), n_rows),
+        model_charts.item_distributions(
+            vocabulary, result.encoding.recoding.bins, plan.profile.supports.astype(float), filled_counts
+        ),
+        relations_section(relations),
+        left_section([*left, *model.routine_notes]),
         *model.sections,
+        Section(
+            topic=Topic.DIAGNOSTICS,
+            title="How the columns were modelled",
+            paragraphs=[" ".join(model.summary)],
+            notes=how,
+        ),
+        model_charts.km_sizes(plan.sizes),
     ]
     return Outcome(
-        model.summary + columns + findings, counts, metrics, cautions, model.routine_notes, findings, sections
+        summary, counts, metrics, cautions, model.routine_notes, sections, filled_tiles(filled, n_rows, n_copies)
     )
 
 

@@ -11,34 +11,42 @@ from krimp_spark.logs.parsing import ParsedLogs
 from krimp_spark.logs.pipeline import Sessionised
 from krimp_spark.logs.repair.checking import described
 from krimp_spark.logs.repair.finding import Findings
+from krimp_spark.logs.repair.volumes import Timeline
 from krimp_spark.logs.sessions.counts import SessionCounts
 from krimp_spark.logs.sessions.hosts import holds_address
 from krimp_spark.logs.sessions.reasons import Reason
-from krimp_spark.report import log_charts
-from krimp_spark.report.findings import finding_metrics, finding_notes
+from krimp_spark.report.content import Section, Tile, Topic, largest_counts
+from krimp_spark.report.findings import finding_metrics, finding_notes, losses_in_words
 from krimp_spark.report.outcome import Outcome
+from krimp_spark.report.timeline import timeline_section
+from krimp_spark.report.wording import counted
 from krimp_spark.settings.schema import Settings
 
 _LEAST_VIEWS_TO_JUDGE = 50
 
 
-def sessionise_outcome(result: Sessionised, found: SessionCounts, losses: Findings, settings: Settings) -> Outcome:
-    counts = _counts(result.parsed, found)
+def sessionise_outcome(
+    result: Sessionised, found: SessionCounts, timeline: Timeline, losses: Findings, settings: Settings
+) -> Outcome:
+    counts, zone = _counts(result.parsed, found), settings.logs.time_zone or "UTC"
     metrics = {
         "site_hosts": [host for host in result.site.hosts if not holds_address(host)],
         "main_host": result.site.main_host,
         "fields": _fields(result.parsed),
         **finding_metrics(losses),
     }
-    notes = [*_input_notes(result.parsed, settings), *_session_notes(counts, result), *finding_notes(losses)]
+    cautions = [*finding_notes(losses), *_input_notes(result.parsed, settings), *_session_notes(counts, result)]
     used = ", ".join(f"{field} from {' or '.join(names)}" for field, names in metrics["fields"].items())
-    summary, routine = _summary(counts), [f"Read {used}."] if used else []
-    findings = [f"{summary[1].removesuffix('.')}, from {counts['lines']:,} lines.", *summary[2:]]
-    sections = [
-        log_charts.lines_by_status(counts),
-        log_charts.losses(found, settings.gaps, [each.gap for each in losses.losses]),
-    ]
-    return Outcome(summary, counts, metrics, notes, routine, findings, sections)
+    summary = [f"Built {counted(counts['sessions'], 'session')} from {counted(counts['lines'], 'line')}."]
+    shares = "Of the lines, {kept:,} are page views, {filtered:,} were filtered, and {rejected:,} could not be read."
+    summary.append(shares.format(**counts))
+    summary += [f"{counts['duplicates']:,} page views were logged twice, and count once."] * bool(counts["duplicates"])
+    if suspected := losses_in_words([each.gap for each in losses.losses], zone):
+        summary.append(f"The log seems to lack {suspected}.")
+    sections = [timeline_section(timeline, result.rules.wanted, zone, settings.gaps, losses), _lines_section(counts)]
+    names = {"sessions": "Sessions", "kept": "Page views", "lines": "Lines read"}
+    tiles = [Tile(label=label, value=f"{counts[name]:,}") for name, label in names.items()]
+    return Outcome(summary, counts, metrics, cautions, [f"Read {used}."] * bool(used), sections, tiles)
 
 
 def _counts(parsed: ParsedLogs, found: SessionCounts) -> dict[str, Any]:
@@ -50,7 +58,7 @@ def _counts(parsed: ParsedLogs, found: SessionCounts) -> dict[str, Any]:
         "kept": found.views_by_reason[Reason.NONE],
         "filtered": filtered.total(),
         "rejected": parsed.n_rejected,
-        **{name: own.total() for name, own in found.by_hour.items()},
+        **{name: own.total() for name, own in found.by_hour.items() if name != "views"},
         "duplicates": by_reason[Reason.DUPLICATE],
         "robots_by_rate": found.by_reason[Reason.TOO_FAST],
         "robots_imputed": found.by_reason[Reason.IMPUTED_ROBOT],
@@ -66,22 +74,22 @@ def _fields(parsed: ParsedLogs) -> dict[str, list[str]]:
     return {field: names for field, names in used.items() if names}
 
 
-def _summary(counts: dict[str, Any]) -> list[str]:
-    reasons = ", ".join(f"{count:,} {reason}" for reason, count in counts["filtered_by_reason"].items())
-    in_gaps = f", {counts['in_gaps']:,} of them in a declared gap" if counts["in_gaps"] else ""
+def _lines_section(counts: dict[str, Any]) -> Section:
     details = {
-        "files_outside_window": "Left {:,} files unread, which lie outside the window.",
-        "duplicates": "{:,} page views were logged twice, and count once.",
-        "cut": "{:,} sessions are parts of activity that outlasted logs.max_session_hours.",
-        "robots_by_rate": "Left out {:,} sessions that were faster than logs.max_views_per_minute.",
-        "robots_imputed": "Left out {:,} sessions without agents that behave like robots'. They are in robots/.",
+        "rejected": "{:,} lines fit no format. The folder rejects/ gives the file, the line and the reason for each.",
+        "files_outside_window": "{:,} files lie outside the window, and were not read.",
+        "in_gaps": "{:,} sessions overlap a declared gap, and may lack pages.",
+        "cut": "{:,} sessions are parts of activity that lasted longer than logs.max_session_hours.",
+        "robots_by_rate": "{:,} sessions were left out, because they were faster than logs.max_views_per_minute.",
+        "robots_imputed": "{:,} sessions without agents behave as robots do, and were moved to robots/.",
     }
-    return [
-        f"Read {counts['lines']:,} lines: {counts['kept']:,} kept, {counts['filtered']:,} filtered"
-        f"{f' ({reasons})' if reasons else ''}, {counts['rejected']:,} rejected.",
-        f"Built {counts['sessions']:,} sessions{in_gaps}.",
-        *(text.format(counts[name]) for name, text in details.items() if counts[name]),
+    about = [
+        "Only a page that a person navigated to counts as a view. Every other line is filtered, for these reasons."
     ]
+    about += [text.format(counts[name]) for name, text in details.items() if counts[name]]
+    by_status = {"page view": counts["kept"], "could not be read": counts["rejected"], **counts["filtered_by_reason"]}
+    chart = largest_counts(f"All {counts['lines']:,} lines", "lines", by_status, len(by_status))
+    return Section(topic=Topic.LINES, title="Where did my lines go?", paragraphs=about, charts=[chart])
 
 
 def _input_notes(parsed: ParsedLogs, settings: Settings) -> Iterator[str]:

@@ -1,6 +1,6 @@
 """The sections that show models and their fills."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -8,109 +8,111 @@ import pyarrow as pa
 
 from krimp_spark.codetable.table import CodeTable
 from krimp_spark.itemsets.vocabulary import Vocabulary
-from krimp_spark.kernels.arrays import Floats
-from krimp_spark.mcmc.filling import in_pieces
+from krimp_spark.kernels.arrays import Flags, Floats, Ints
 from krimp_spark.mcmc.model import NumberModel
-from krimp_spark.mcmc.pipeline import filling_of
-from krimp_spark.report.content import Chart, Section, bars, before_and_after, lines, table
-from krimp_spark.settings.schema import Settings, TableSettings
+from krimp_spark.report.content import Chart, Section, Topic, bars, lines, table
+from krimp_spark.report.wording import listed
 from krimp_spark.tables import times
 from krimp_spark.tables.bins import Bins
-from krimp_spark.tables.numbers import read_numbers
+from krimp_spark.tables.numbers import Field, read_numbers
 
-_MOST_COLUMNS, _MOST_BARS, _MOST_PATTERNS = 6, 8, 12
+_MOST_COLUMNS, _MOST_BARS, _MOST_PATTERNS = 40, 8, 12
 _COMPARISON = (
-    "Filling need not keep a column's distribution: it shifts where the rows with holes are unlike the others. "
-    "A shift that you cannot explain deserves a look."
+    "Each chart sets a column's filled values beside its observed ones. They differ where the rows with holes are "
+    "unlike the others, and that is as it should be. A difference that you cannot explain deserves a look."
 )
 
 
-def patterns(code_table: CodeTable, vocabulary: Vocabulary, bins: Mapping[str, Bins], sizes: list[float]) -> Section:
-    def in_words(item: int) -> str:
-        (name, is_set), value = vocabulary.columns[vocabulary.item_columns[item]], vocabulary.values[item].as_py()
-        if name in bins:
-            return f"{name} is {_ranges(bins[name].tops, bins[name].kind)[bins[name].labels.index(value)]}"
-        return f"{name} has {value}" if is_set else f"{name} is {value}"
+def patterns(code_table: CodeTable, vocabulary: Vocabulary, bins: Mapping[str, Bins]) -> Section:
+    def in_words(items: Ints) -> str:
+        """Return a phrase such as "pages has /a and /b; device is mobile"."""
+        phrases = []
+        for position in dict.fromkeys(vocabulary.item_columns[items].tolist()):
+            name, is_set = vocabulary.columns[position]
+            values = vocabulary.values.take(items[vocabulary.item_columns[items] == position]).to_pylist()
+            if name in bins:
+                values = [_ranges(bins[name].tops, bins[name].kind)[bins[name].labels.index(values[0])]]
+            phrases.append((not is_set, f"{name} {'has' if is_set else 'is'} {listed(values, len(values))}"))
+        return "; ".join(phrase for _, phrase in sorted(phrases, key=lambda pair: pair[0]))
 
     own = code_table.patterns
-    rows = (
-        [" · ".join(map(in_words, own.at(at).tolist())), f"{own.counts[at]:,}"]
-        for at in np.argsort(-own.counts * own.lengths, kind="stable")[:_MOST_PATTERNS]
+    n_members = own.sum_over_items(vocabulary.is_member)  # in sessions, what matters is which pages go together
+    ranked = np.lexsort([-own.counts * own.lengths, n_members < 2])
+    rows = [[in_words(own.at(at)), f"{own.counts[at]:,}"] for at in ranked[:_MOST_PATTERNS]]
+    about = (
+        "These values occur together so often that naming them at once describes the data in fewer bits. "
+        f"They are the leading ones among the {own.size:,} patterns of the Krimp code table."
     )
-    charts = [table("The patterns that cover most", ["Pattern", "Rows that use it"], rows)] if own.size else []
-    if len(sizes) > 1:
-        iterations = (f"iteration {number}" for number in range(len(sizes)))
-        charts.append(lines("KM's size in bits", iterations, {"size": sizes}, from_zero=False))
-    about = "A pattern's values occur together so often that naming them at once describes the table in fewer bits."
-    return Section(title="What goes together", paragraphs=[about] if charts else [], charts=charts)
+    charts = [table("Patterns", ["Values that go together", "Rows that use it"], rows)] if rows else []
+    return Section(topic=Topic.PATTERNS, title="What goes together?", paragraphs=[about] * len(charts), charts=charts)
 
 
-def item_distributions(vocabulary: Vocabulary, bins: Mapping[str, Bins], before: Floats, after: Floats) -> Section:
-    """Chart the columns that gained most. `before` and `after` count the rows that hold each item."""
-    gains, charts = np.bincount(vocabulary.item_columns, after - before), []
+def km_sizes(sizes: list[float]) -> Section:
+    iterations = (f"iteration {number}" for number in range(len(sizes)))
+    charts = [lines("KM's size", "bits", iterations, {"size": sizes}, from_zero=False)] if sizes[1:] else []
+    return Section(topic=Topic.DIAGNOSTICS, title="Whether KM converged", charts=charts)
+
+
+def item_distributions(vocabulary: Vocabulary, bins: Mapping[str, Bins], observed: Floats, filled: Floats) -> Section:
+    """Chart the columns that gained most. `observed` and `filled` count each item."""
+    gains, charts = np.bincount(vocabulary.item_columns, filled), []
     for position in [at for at in np.argsort(-gains, kind="stable")[:_MOST_COLUMNS].tolist() if gains[at] > 0]:
         (name, is_set), items = vocabulary.columns[position], vocabulary.items_of(position)
+        if is_set:
+            items = items[filled[items] > 0]
+            items = items[np.argsort(-filled[items], kind="stable")[:_MOST_BARS]]
+            series = {"observed": observed[items], "filled": filled[items]}
+            charts.append(bars(name, "rows that hold it", vocabulary.values.take(items).to_pylist(), series))
+            continue
         if name in bins:
             items = items[np.argsort(vocabulary.values_of(position).to_pylist())]
             firsts = np.unique(np.linspace(0, len(items), _MOST_BARS, endpoint=False).astype(int))
             labels = _ranges(bins[name].tops[np.append(firsts[1:], len(items)) - 1], bins[name].kind)
-            charts.append(
-                before_and_after(name, labels, *(np.add.reduceat(n[items], firsts).tolist() for n in (before, after)))
-            )
-        elif is_set:
-            items = items[(after > before)[items]]
-            items = items[np.argsort((before - after)[items], kind="stable")[:_MOST_BARS]]
-            series = {"as given": before[items], "once filled": after[items]}
-            charts.append(
-                bars(
-                    f"{name}: rows that hold the members restored most",
-                    vocabulary.values.take(items).to_pylist(),
-                    series,
-                )
-            )
         else:
             firsts = np.arange(min(len(items), _MOST_BARS))
             labels = vocabulary.values.take(items[firsts]).to_pylist()
             labels[-1] = labels[-1] if len(items) == len(firsts) else "(all others)"
-            charts.append(
-                before_and_after(name, labels, *(np.add.reduceat(n[items], firsts).tolist() for n in (before, after)))
-            )
-    return Section(title="Values before and after", paragraphs=[_COMPARISON] if charts else [], charts=charts)
+        charts.append(_side_by_side(name, labels, *(np.add.reduceat(own[items], firsts) for own in (observed, filled))))
+    return _values_section(charts, "")
 
 
-def number_distributions(model: NumberModel, sample: pa.RecordBatch, settings: Settings) -> Section:
-    """Chart the best observed among the fields with holes, as given and in the first imputation."""
-    fields, charts = model.layout.fields, []
-    sample = next(in_pieces(sample, len(fields)))
-    holes, filling = filling_of(model, sample, settings.model_copy(update={"table": TableSettings()}))
-    given, drawn = read_numbers(sample, fields), filling.draw(0)
+def number_distributions(fields: Sequence[Field], sample: pa.RecordBatch, holes: Flags, drawn: Floats) -> Section:
+    """Chart the best observed among the fields with holes. `holes` and `drawn` are [row of the sample, field]."""
+    given, charts = read_numbers(sample, fields), []
     n_seen = np.sum(~np.isnan(given), axis=0) * holes.any(axis=0)
     for at in np.argsort(-n_seen, kind="stable")[: min(np.count_nonzero(n_seen), _MOST_COLUMNS)]:
         seen = given[~np.isnan(given[:, at]), at]
         tops = np.unique(np.quantile(seen, np.arange(1, _MOST_BARS + 1) / _MOST_BARS, method="lower"))
         counts = (
-            np.bincount(np.searchsorted(tops[:-1], values), minlength=len(tops)).tolist()
-            for values in (seen, np.append(seen, drawn[holes[:, at], at]))
+            np.bincount(np.searchsorted(tops[:-1], own), None, len(tops)) for own in (seen, drawn[holes[:, at], at])
         )
-        charts.append(
-            before_and_after(str(fields[at]), _ranges(tops, times.kind_of(sample[fields[at].column].type)), *counts)
-        )
-    about = f"From {len(sample):,} rows, in one imputation. {_COMPARISON}"
-    return Section(title="Numbers before and after", paragraphs=[about] if charts else [], charts=charts)
+        labels = _ranges(tops, times.kind_of(sample[fields[at].column].type))
+        charts.append(_side_by_side(str(fields[at]), labels, *counts))
+    return _values_section(charts, f" The charts show one imputation of {len(sample):,} rows.")
 
 
 def traces(model: NumberModel) -> Section:
     def charts() -> Iterator[Chart]:
         for title, chains in model.posterior.traces.items():
             steps = (f"step {model.posterior.steps * (at + 1) // chains.shape[1]:,}" for at in range(chains.shape[1]))
-            yield lines(title, steps, {f"chain {at}": own for at, own in enumerate(chains, 1)}, ".3g", from_zero=False)
+            series = {f"chain {at}": own for at, own in enumerate(chains, 1)}
+            yield lines(title, "on the model's own scale", steps, series, ".3g", from_zero=False)
 
-    about = "Converged chains overlap, and none drifts. Here is where they agree least, on the model's own scale."
+    about = ["Chains that have converged overlap, and none drifts. These are the figures on which they agree least."]
+    paragraphs = about if model.posterior.traces else []
     return Section(
-        title="Whether the chains agree",
-        paragraphs=[about] if model.posterior.traces else [],
-        charts=list(charts()),
+        topic=Topic.DIAGNOSTICS, title="Whether the chains agree", paragraphs=paragraphs, charts=list(charts())
     )
+
+
+def _side_by_side(name: str, labels: Sequence[str], observed: Floats | Ints, filled: Floats | Ints) -> Chart:
+    shares = {"observed": observed / max(observed.sum(), 1), "filled": filled / filled.sum()}
+    return bars(name, "of the values", labels, shares, ".1%")
+
+
+def _values_section(charts: list[Chart], remark: str) -> Section:
+    about = [_COMPARISON + remark] if charts else []
+    return Section(topic=Topic.VALUES, title="What was filled in?", paragraphs=about, charts=charts)
 
 
 def _ranges(tops: Floats, kind: str) -> list[str]:

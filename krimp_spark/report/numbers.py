@@ -5,11 +5,15 @@ from fractions import Fraction
 
 import numpy as np
 
+from krimp_spark.mcmc.filling import in_pieces
 from krimp_spark.mcmc.model import NumberModel
-from krimp_spark.mcmc.pipeline import MultipleImputation
-from krimp_spark.report import content, model_charts
+from krimp_spark.mcmc.pipeline import MultipleImputation, filling_of
+from krimp_spark.report import model_charts
+from krimp_spark.report.content import Section, Topic
+from krimp_spark.report.holes import filled_tiles, holes_section, left_section, relations_section
 from krimp_spark.report.outcome import Outcome
-from krimp_spark.report.wording import column_lines, filled_line, relation_lines, remark_lines
+from krimp_spark.report.wording import column_lines, counted, filled_line, relation_lines, remark_lines
+from krimp_spark.settings.schema import TableSettings
 from krimp_spark.tables.rules import places_among
 
 
@@ -29,40 +33,55 @@ def mcmc_outcome(result: MultipleImputation, imputed_once: list[str], is_fitted_
         "relations": model.relations.in_words(),
         "imputed_once": imputed_once,
     }
-    about = [*_model_lines(model), *relation_lines(model.relations.in_words())]
-    cautions = [*remark_lines(result.remarks, routine=False), *([] if is_fitted_here else _unknown_level_notes(result))]
-    finding = f"MCMC drew {counts['filled']:,} missing numbers, {n_copies} time(s) over. Its chains converged."
+    fields, relations, left = (
+        model.layout.fields,
+        model.relations.in_words(),
+        remark_lines(result.remarks, routine=False),
+    )
+    cautions, routine = (
+        [*left, *([] if is_fitted_here else _unknown_level_notes(result))],
+        remark_lines(result.remarks, routine=True),
+    )
+    sample = next(in_pieces(result.profile.sample, len(fields)))
+    holes, filling = filling_of(model, sample, result.settings.model_copy(update={"table": TableSettings()}))
     sections = [
-        content.Section(
-            title="What MCMC filled", paragraphs=about, charts=[content.counts("Numbers filled", filled, 8)]
-        ),
-        model_charts.number_distributions(model, result.profile.sample, result.settings),
+        holes_section(filled, ([str(fields[at]) for at in np.flatnonzero(own)] for own in holes), n_rows),
+        model_charts.number_distributions(fields, sample, holes, filling.draw(0)),
+        relations_section(relations),
+        left_section([*left, *routine]),
+        Section(topic=Topic.DIAGNOSTICS, title="How the numbers were modelled", paragraphs=list(_model_lines(model))),
         model_charts.traces(model),
     ]
-    summary, routine = [*about, filled_line(filled, n_rows, n_copies)], remark_lines(result.remarks, routine=True)
-    return Outcome(summary, counts, metrics, cautions, routine, [finding], sections)
+    summary = [filled_line(filled, n_rows, n_copies), *_mixture_lines(model), *relation_lines(relations)]
+    return Outcome(summary, counts, metrics, cautions, routine, sections, filled_tiles(filled, n_rows, n_copies))
+
+
+def _mixture_lines(model: NumberModel) -> Iterator[str]:
+    if mixture := model.mixture:
+        yield f"One normal distribution does not fit the numbers, so a mixture of {mixture.n_components} filled them."
+        yield from column_lines({"These follow a curve or an interaction": list(map(str, mixture.curved))})
 
 
 def _model_lines(model: NumberModel) -> Iterator[str]:
     layout, posterior = model.layout, model.posterior
-    covariance = f"{model.rank} hidden factor(s)" if model.rank else "a full covariance"
+    covariance = counted(model.rank, "hidden factor") if model.rank else "a full covariance"
     chains = f"Chains on {model.n_shards:,} shards" if model.n_shards else "Shared chains"
     yield (
         f"{chains} converged in {posterior.steps:,} steps (R-hat {posterior.rhat:.3f}), "
         f"on {len(layout.fields)} numbers a row with {covariance}."
     )
-    treated: dict[str, list[str]] = {"Predictors": list(layout.levels)}
+    treated: dict[str, list[str]] = {"These categories inform the numbers": list(layout.levels)}
     scales = dict(zip(layout.fields, layout.scales, strict=True))
     if mixture := model.mixture:
-        yield f"One normal distribution does not fit the numbers, so a mixture of {mixture.n_components} fills them."
-        treated["These follow a curve or an interaction"] = list(map(str, mixture.curved))
         scales |= zip(mixture.fields, mixture.scales, strict=True)
     for name, scale in {field.column: scale for field, scale in scales.items()}.items():
         if scale.power != 1:
             power = f"the power {Fraction(scale.power).limit_denominator()}" if scale.power else "logarithms"
-            treated.setdefault(f"Modelled as {power}", []).append(name)
+            treated.setdefault(f"These are modelled as {power}", []).append(name)
         if scale.from_donors:
-            treated.setdefault("Filled with observed values, because one value is very common", []).append(name)
+            treated.setdefault("These are filled with observed values, because one value is very common", []).append(
+                name
+            )
     yield from column_lines(treated)
 
 

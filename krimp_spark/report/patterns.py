@@ -5,22 +5,23 @@ from collections import defaultdict
 from krimp_spark.impute.model_files import TableModel
 from krimp_spark.report import model_charts
 from krimp_spark.report.outcome import Outcome
-from krimp_spark.report.wording import remark_lines
+from krimp_spark.report.wording import counted, remark_lines
 from krimp_spark.tables.encoding import Encoding
 
 
 def mine_outcome(n_itemsets: int, min_support: int, encoding: Encoding) -> Outcome:
-    summary = f"Found {n_itemsets:,} closed itemsets at support {min_support:,}."
+    summary = f"Found {n_itemsets:,} closed itemsets that each occur in at least {counted(min_support, 'row')}."
     return Outcome([summary], {"itemsets": n_itemsets}, {"min_support": min_support}, *_encoding_notes(encoding))
 
 
-def compress_outcome(model: TableModel, encoding: Encoding, km_sizes: list[float]) -> Outcome:
+def compress_outcome(model: TableModel, encoding: Encoding) -> Outcome:
     table, min_support, n_candidates, is_exact, _ = model.items.compression
-    summary = (
-        f"The code table has {table.patterns.size:,} patterns, from {n_candidates:,} candidates at "
-        f"support {min_support:,}{'' if is_exact else ', selected on a sample'}. "
-        f"It takes {table.total_bits():,.0f} bits, against {table.standard_bits():,.0f} without patterns."
-    )
+    summary = [
+        f"The code table has {counted(table.patterns.size, 'pattern')}.",
+        f"With them the table takes {table.total_bits():,.0f} bits, and without them {table.standard_bits():,.0f}.",
+        f"They were selected {'' if is_exact else 'on a sample '}from {n_candidates:,} candidates, "
+        f"each of which occurs in at least {counted(min_support, 'row')}.",
+    ]
     metrics = {
         "standard_bits": round(table.standard_bits(), 2),
         "total_bits": round(table.total_bits(), 2),
@@ -29,8 +30,8 @@ def compress_outcome(model: TableModel, encoding: Encoding, km_sizes: list[float
         "min_support": min_support,
         "exact": is_exact,
     }
-    patterns = model_charts.patterns(table, encoding.vocabulary, encoding.recoding.bins, km_sizes)
-    return Outcome([summary], {}, metrics, *_encoding_notes(encoding), sections=[patterns])
+    patterns = model_charts.patterns(table, encoding.vocabulary, encoding.recoding.bins)
+    return Outcome(summary, {}, metrics, *_encoding_notes(encoding), sections=[patterns])
 
 
 def _encoding_notes(encoding: Encoding) -> tuple[list[str], list[str]]:

@@ -3,7 +3,7 @@
 from krimp_spark.pooling.pipeline import NO_ESTIMATE, Estimate
 from krimp_spark.report import content
 from krimp_spark.report.outcome import Outcome
-from krimp_spark.report.wording import table_lines
+from krimp_spark.report.wording import counted, table_lines
 from krimp_spark.settings.schema import PoolSettings
 
 _MOST_PRINTED = 200
@@ -18,14 +18,13 @@ def pool_outcome(estimates: list[Estimate], n_imputations: int, settings: PoolSe
     if len(estimates) > _MOST_PRINTED:
         notes.append(f"These are the first {_MOST_PRINTED} of {len(estimates):,} estimates. --output has them all.")
     counts = {"estimates": len(estimates), "imputations": n_imputations}
-    finding = (
-        f"Pooled {len(estimates):,} estimates over {n_imputations} imputations. Their intervals allow for the holes."
-    )
-    summary, section = (
-        table_lines(titles, shown.rows, len(settings.by) + 2),
-        content.Section(title="What the data show", charts=[shown]),
-    )
-    return Outcome(summary, counts, {}, notes, [], [finding], [section])
+    summary = [
+        f"Pooled {counted(len(estimates), 'estimate')} over {n_imputations} imputations.",
+        "Their intervals allow for the holes.",
+    ]
+    section = content.Section(topic=content.Topic.FIGURES, title="What do the data show?", charts=[shown])
+    printed = table_lines(titles, shown.rows, len(settings.by) + 2)
+    return Outcome(summary, counts, {}, notes, sections=[section], printed_table=printed)
 
 
 def _cells(estimate: Estimate) -> list[str]:

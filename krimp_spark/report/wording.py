@@ -4,7 +4,17 @@ from collections.abc import Mapping, Sequence
 
 from krimp_spark.tables.roles import Remark
 
-_MOST_COLUMNS_LISTED, _MOST_RELATIONS_LISTED = 12, 6
+_MOST_COLUMNS_LISTED, _MOST_RELATIONS_LISTED = 4, 6
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: Sequence[str], most: int) -> str:
+    """Return a phrase such as "a, b and c", or "a, b and 7 more"."""
+    *others, last = [*names[: most - 1], f"{len(names) - most + 1:,} more"] if len(names) > most else names or [""]
+    return f"{', '.join(others)} and {last}" if others else last
 
 
 def column_lines(columns_by_text: Mapping[str, Sequence[str]]) -> list[str]:
@@ -17,19 +27,19 @@ def remark_lines(remarks: Mapping[Remark, Sequence[str]], routine: bool) -> list
 
 
 def relation_lines(relations: Sequence[str]) -> list[str]:
-    rest = f"; and {len(relations) - _MOST_RELATIONS_LISTED} more in the manifest" * (
-        len(relations) > _MOST_RELATIONS_LISTED
-    )
-    return [f"The fills obey what the data always does: {'; '.join(relations[:_MOST_RELATIONS_LISTED])}{rest}."] * bool(
-        relations
-    )
+    n_others = len(relations) - _MOST_RELATIONS_LISTED
+    shown = [*relations[:_MOST_RELATIONS_LISTED], *[f"and {n_others} more in the report"] * (n_others > 0)]
+    return [f"The fills obey what the data always does: {'; '.join(shown)}."] if relations else []
 
 
 def filled_line(filled: Mapping[str, int], n_rows: int, n_imputations: int) -> str:
-    listed = ", ".join(f"{name} {count:,}" for name, count in filled.items())
-    columns = f" ({listed if len(filled) <= _MOST_COLUMNS_LISTED else f'{len(filled)} columns'})" if filled else ""
+    if not filled:
+        return f"There was nothing to fill in the table's {counted(n_rows, 'row')}."
+    columns = (
+        listed(list(filled), _MOST_COLUMNS_LISTED) if len(filled) <= _MOST_COLUMNS_LISTED else f"{len(filled)} columns"
+    )
     times = f", {n_imputations} times over" if n_imputations > 1 else ""
-    return f"Filled {sum(filled.values()):,} values in a table of {n_rows:,} rows{columns}{times}."
+    return f"Filled {counted(sum(filled.values()), 'value')} in {columns}{times}."
 
 
 def table_lines(titles: Sequence[str], rows: Sequence[Sequence[str]], n_labels: int) -> list[str]:

@@ -62,7 +62,7 @@ def krimp_minimisation(blocks: Partitions[Rows], problem: Problem, settings: Set
             compression = compress(completed, problem.vocabulary.size, krimp, quickly=True)
         fits.append(Fit([completer], compression, [], sizes))
         sizes.append(compression.table.total_bits())
-        log.info(f"KM iteration {iteration}: {sizes[-1]:,.0f} bits at support {compression.min_support:,}")
+        log.debug(f"KM iteration {iteration}: {sizes[-1]:,.0f} bits at support {compression.min_support:,}")
         if iteration == 2:
             krimp = krimp.model_copy(update={"min_support": str(compression.min_support)})
         if min(sizes[-patience:]) >= (1 - _LEAST_GAIN * (not is_plain)) * min(sizes[1:-patience], default=math.inf):

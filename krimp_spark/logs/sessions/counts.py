@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from krimp_spark.kernels.dictionaries import counted
+from krimp_spark.logs.sessions.building import seconds_of
 from krimp_spark.logs.sessions.reasons import Reason
 from krimp_spark.logs.sessions.tables import SessionBatch
 
@@ -15,9 +16,12 @@ _KINDS = "sessions", "in_gaps", "without_agent", "cut"
 
 @dataclass
 class SessionCounts:
-    """`by_hour` counts the kept sessions of each kind. The others count sessions, and views, by their reason."""
+    """`by_hour` counts the kept sessions of each kind, and their "views".
 
-    by_hour: dict[str, Counter[int]] = field(default_factory=lambda: {kind: Counter() for kind in _KINDS})
+    The others count sessions, and views, by their reason.
+    """
+
+    by_hour: dict[str, Counter[int]] = field(default_factory=lambda: {kind: Counter() for kind in (*_KINDS, "views")})
     by_reason: Counter[Reason] = field(default_factory=Counter)
     views_by_reason: Counter[Reason] = field(default_factory=Counter)
     sessions_by_origin: Counter[str] = field(default_factory=Counter)
@@ -34,11 +38,12 @@ class SessionCounts:
         ):
             distinct, sizes = np.unique(hours[(reasons == Reason.NONE) & np.array(applies)], return_counts=True)
             counts.by_hour[kind].update(dict(zip(distinct.tolist(), sizes.tolist(), strict=True)))
-        if "origin" in sessions.schema.names:
+        if "origin" in sessions.schema.names:  # only a repair needs more
+            is_kept = batch.views["reason"].to_numpy() == Reason.NONE
+            distinct, sizes = np.unique(seconds_of(batch.views)[is_kept] // 3600, return_counts=True)
+            counts.by_hour["views"].update(dict(zip(distinct.tolist(), sizes.tolist(), strict=True)))
             counts.sessions_by_origin = counted(sessions["origin"].filter(reasons == Reason.NONE).dictionary_encode())
-            counts.views_by_origin = counted(
-                batch.views["origin"].filter(batch.views["reason"].to_numpy() == Reason.NONE)
-            )
+            counts.views_by_origin = counted(batch.views["origin"].filter(is_kept))
         return counts
 
     def merge(self, other: SessionCounts) -> SessionCounts:

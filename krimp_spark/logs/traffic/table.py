@@ -52,13 +52,18 @@ def traffic(result: Repair) -> Partitions[pa.RecordBatch]:
     return parts.map(partial(_finished, doubts, _days(suspected, counting, result.timeline.starts)))
 
 
-def headlines(rows: pa.RecordBatch) -> pa.Table:
-    """Return the figures that have no key. They are few enough for the driver."""
-    return pa.table(rows.filter(rows["key"].is_null()))
+def headlines(pages: Sequence[str], rows: pa.RecordBatch) -> pa.Table:
+    """Return what the driver needs for the report: the figures with no key or a short list of keys, and some pages'."""
+    is_of_a_page = pc.field("metric").isin(["page_views", "entries"])
+    return pa.table(rows).filter(~is_of_a_page | pc.field("key").isin(pa.array(pages, pa.string())))
 
 
 def merged_headlines(one: pa.Table, other: pa.Table) -> pa.Table:
-    return pa.concat_tables([one, other])
+    """Figures with a key are added up over the days, so that their number is bounded."""
+    both, counts = pa.concat_tables([one, other]), ["logged", "estimate"]
+    sums = both.filter(pc.field("key").is_valid()).group_by(["metric", "key"], use_threads=False)
+    by_key = sums.aggregate([(name, "sum") for name in counts]).rename_columns({f"{n}_sum": n for n in counts})
+    return pa.concat_tables([both.filter(pc.field("key").is_null()), by_key], promote_options="default")
 
 
 def _days(stretches: Stretches, counting: Counting, slots: Ints) -> Ints:

@@ -1,0 +1,117 @@
+"""The section that shows whether a log is whole: its sessions and views over time, with each loss marked."""
+
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from krimp_spark.kernels.arrays import Floats, Ints
+from krimp_spark.logs.repair.finding import Findings
+from krimp_spark.logs.repair.volumes import Series, Timeline
+from krimp_spark.logs.window import HOUR, Span
+from krimp_spark.report.content import Mark, Section, Topic, lines
+from krimp_spark.report.findings import what_was_lost
+from krimp_spark.settings.logs import Gap
+
+_PERIODS = {1: "an hour", 3: "in 3 hours", 6: "in 6 hours", 24: "a day", 168: "a week"}  # by their hours
+_MOST_POINTS, _MOST_TICKS = 200, 8
+_SERIES = {"sessions": Series.SESSIONS, "views": Series.VIEWS}
+
+
+class Repaired(NamedTuple):
+    """The repaired traffic. Both fields are keyed by "sessions" and "views"."""
+
+    by_hour: Mapping[str, Mapping[int, int]]  # by the hour since 1970
+    margins: Mapping[str, Mapping[int, tuple[int, int]]]  # by local day: how far its interval reaches down and up
+
+
+class _Axis(NamedTuple):
+    """The hours that the log covers, grouped into the points of a chart."""
+
+    hours: Ints  # since 1970
+    local_hours: Ints  # the same on the local clock
+    period: int  # the hours in a point
+
+    @classmethod
+    def of(cls, hours: Ints, zone: str) -> _Axis:
+        local = pd.to_datetime(hours * HOUR, unit="s", utc=True).tz_convert(zone).tz_localize(None)
+        period = next((period for period in _PERIODS if len(hours) <= _MOST_POINTS * period), max(_PERIODS))
+        return cls(hours, local.as_unit("s").asi8 // HOUR, period)
+
+    def sums(self, by_hour: Floats) -> Floats:
+        return np.bincount(np.unique(self.local_hours // self.period, return_inverse=True)[1], by_hour)
+
+    def starts(self) -> list[datetime]:
+        periods = np.unique(self.local_hours // self.period).tolist()
+        return [datetime.fromtimestamp(number * self.period * HOUR, UTC) for number in periods]
+
+    def ticks(self) -> dict[int, str]:
+        """Name some of the points at which a day starts or, in a short log, some hours."""
+        starts = self.starts()
+        names = {at: f"{time.day} {time:%b}" for at, time in enumerate(starts) if not time.hour}
+        names = names if len(names) > 1 else {at: f"{time:%H:%M}" for at, time in enumerate(starts)}
+        return dict(list(names.items())[:: -(-len(names) // _MOST_TICKS)])
+
+    def share_before(self, seconds: float) -> float:
+        """Return how far across the chart a time lies."""
+        n_empty = self.local_hours[0] % self.period
+        n_hours = np.interp(seconds / HOUR, np.append(self.hours, self.hours[-1] + 1), np.arange(len(self.hours) + 1))
+        return min(float((n_empty + n_hours) / (self.period * len(self.starts()))), 1.0)
+
+
+def timeline_section(
+    timeline: Timeline, wanted: Span, zone: str, gaps: Sequence[Gap], found: Findings, repaired: Repaired | None = None
+) -> Section:
+    is_shown = timeline.is_covered & wanted.holds(timeline.starts)
+    hours, hour_of_slot = np.unique(timeline.starts[is_shown] // HOUR, return_inverse=True)
+    section = Section(
+        topic=Topic.TIMELINE, title="Is my log whole?", paragraphs=[_verdict(gaps, found, zone, repaired)]
+    )
+    if len(hours) < 2:
+        section.paragraphs.append("It is too short to show over time.")
+        return section
+    axis = _Axis.of(hours, zone)
+    logged = {name: np.bincount(hour_of_slot, timeline.counts(series)[is_shown]) for name, series in _SERIES.items()}
+    marks = [
+        Mark(
+            start=axis.share_before(gap.seconds[0]),
+            end=axis.share_before(gap.seconds[1]),
+            label=f"{'lost' if gap in gaps else 'seems to have lost'} {what_was_lost(gap)}",
+            is_declared=gap in gaps,
+        )
+        for gap in (*gaps, *(each.gap for each in found.losses))
+        if gap.seconds[0] < (hours[-1] + 1) * HOUR and gap.seconds[1] > hours[0] * HOUR
+    ]
+    labels = [f"{time.day} {time:%b %Y}" + f" {time:%H:%M}" * (axis.period < 24) for time in axis.starts()]
+    for name in _SERIES:
+        series, band = {"logged": axis.sums(logged[name])}, None
+        if repaired:
+            series["repaired"], band = _with_band(axis, name, logged["views"], repaired)
+        unit = f"{name} {_PERIODS[axis.period]}"
+        section.charts.append(
+            lines(name.capitalize(), unit, labels, series, band=band, marks=marks, ticks=axis.ticks())
+        )
+    return section
+
+
+def _with_band(
+    axis: _Axis, name: str, logged_views: Floats, repaired: Repaired
+) -> tuple[Floats, tuple[list[float], list[float]]]:
+    """Intervals are known by day. Each is shared among the day's hours by the views that were added to them."""
+    counts, views = (np.array([repaired.by_hour[own].get(hour, 0) for hour in axis.hours]) for own in (name, "views"))
+    days, day_of_hour = np.unique(axis.local_hours // 24, return_inverse=True)
+    added = np.maximum(views - logged_views, 0) + 1e-9
+    shares = added / np.bincount(day_of_hour, added)[day_of_hour]
+    down, up = np.array([repaired.margins[name].get(day, (0, 0)) for day in days])[day_of_hour].T * shares
+    lower, upper = np.maximum(axis.sums(counts - down), 0), axis.sums(counts + up)
+    return axis.sums(counts), (np.rint(lower).tolist(), np.rint(upper).tolist())
+
+
+def _verdict(gaps: Sequence[Gap], found: Findings, zone: str, repaired: Repaired | None) -> str:
+    if not gaps and not found.losses:
+        return f"No loss was declared, and the log shows no sign of one. Times are in {zone}."
+    declared = "The losses that you declared are shaded in amber" + (", and were repaired. " if repaired else ". ")
+    suspected = "The stretches in red seem to have lost lines. Nothing was put back there. "
+    return f"{declared * bool(gaps)}{suspected * bool(found.losses)}Times are in {zone}."
