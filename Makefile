@@ -7,7 +7,7 @@ demo: install
 	@$(BIN)/python -m krimp_spark.demo demo-output
 
 test: .venv/installed-test java
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2
 
 test-quick: .venv/installed-test
 	$(BIN)/pytest --numprocesses 2 -m 'not jvm and not airflow and not stores'
@@ -33,7 +33,7 @@ test-airflow: .venv/installed-test airflow-install stores-install java
 stores-install: .stores/installed
 
 test-stores: .venv/installed-test stores-install java
-	$(BIN)/pytest --numprocesses 2 -m stores
+	$(BIN)/pytest -m stores
 
 test-oldest-spark: .venv-oldest-spark/installed java
 	.venv-oldest-spark/bin/pytest -m end_to_end
@@ -66,7 +66,7 @@ benchmark-install: .venv/installed-benchmark
 
 .venv-oldest-spark/installed: pyproject.toml | prerequisites
 	@$(PYTHON) -m venv .venv-oldest-spark
-	@.venv-oldest-spark/bin/pip install --quiet --disable-pip-version-check --editable . 'pyspark==4.1.*' chispa psutil pytest
+	@.venv-oldest-spark/bin/pip install --quiet --disable-pip-version-check --editable . 'pyspark==4.1.*' chispa duckdb psutil pytest pytest-xdist
 	@touch $@
 
 prerequisites:

@@ -1,6 +1,8 @@
 """Running the real command line in this process, and reading what it wrote."""
 
 import json
+import re
+import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,6 +28,15 @@ def read_listed(result, name):
     """Read a table of a result in an object store as the docs say: from the files that its manifest lists."""
     files = [file for file in json.loads((result / "manifest.json").read())["files"] if file.startswith(f"{name}/")]
     return in_order(pa.concat_tables(pq.read_table(pa.BufferReader((result / file).read())) for file in files))
+
+
+def run_recipe(title, folder, environment):
+    """Run the commands under one heading of the recipes, but for those that install, and return what they print."""
+    text = (
+        (Path(__file__).parents[1] / "docs/recipes.md").read_text().partition(f"## {title}\n")[2].partition("\n## ")[0]
+    )
+    script = re.sub(r"(?m)^(pip|make) .*", "", "".join(re.findall(r"(?s)```sh\n(.*?)```", text)))
+    return subprocess.check_output(["bash", "-ec", script], cwd=folder, env=environment, text=True, timeout=900)
 
 
 class Finished(NamedTuple):

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pyarrow as pa
 import pytest
-from command_line import in_order, read_listed
+from command_line import in_order, read_listed, run_recipe
 from examples import server_logs
 from servers import free_ports, wait_until
 
@@ -22,10 +22,10 @@ SETTINGS = """
 logs.site_hosts = ["shop.example"]
 evaluate = { methods = ["mode"], repeats = 1 }
 """
-# Starting a JVM for each of some 40 jobs would take most of the time, so only one job for each day really goes through
-# spark-submit. For the others, this script runs the same file with the same arguments on threads.
+# Starting a JVM for each of some 40 jobs would take most of the time, so only one really goes through spark-submit.
+# For the others, this script runs the same file with the same arguments on threads. One dies after it has published.
 SUBMIT = """#!/bin/sh
-case "$*" in *repair.py*) mkdir "{folder}/$(echo "$*" | cksum)" 2>/dev/null && exec "{real}" "$@";; esac
+case "$*" in *repair.py*--from=2024-05-02*) mkdir "{folder}/submitted" 2>/dev/null && exec "{real}" "$@";; esac
 until case "$1" in *.py) true;; *) false;; esac; do shift; done
 "{python}" "$@" || exit
 case "$*" in *sessionise.py*--from=2024-05-01*) mkdir "{folder}/died" 2>/dev/null && exit 1;; esac
@@ -50,22 +50,24 @@ for dag in (daily, weekly):
 pytestmark = pytest.mark.airflow
 
 
+def with_submit(script, folder, environment):
+    """Return an environment in which a script stands before the real spark-submit."""
+    real, python = (shutil.which(program, path=environment["PATH"]) for program in ("spark-submit", "python"))
+    (folder / "spark-submit").write_text(script.format(folder=folder, real=real, python=python))
+    (folder / "spark-submit").chmod(0o755)
+    return environment | {"PATH": f"{folder}{os.pathsep}{environment['PATH']}", "PYTHONDONTWRITEBYTECODE": "1"}
+
+
 class Airflow:
     def __init__(self, folder, environment, submit, root):
         self.programs, self.folder = Path(os.environ["AIRFLOW_VENV"], "bin"), folder
-        programs = {"real": "spark-submit", "python": "python"}
-        programs = {name: shutil.which(program, path=environment["PATH"]) for name, program in programs.items()}
-        (folder / "spark-submit").write_text(submit.format(folder=folder, **programs))
-        (folder / "spark-submit").chmod(0o755)
         (folder / "dags").mkdir()
         (folder / "dags/dags.py").write_text(DAGS)
         (folder / "settings.toml").write_text(SETTINGS)
         variables = {"PROJECT": PROJECT, "LOGS": f"{root}/logs", "OUTPUT": f"{root}/out"}
         variables |= {"SETTINGS": folder / "settings.toml", "CONF": '{"spark.ui.enabled": "false"}'}
         (self.port,) = free_ports(1)
-        self.environment = environment | {
-            "PATH": f"{folder}{os.pathsep}{environment['PATH']}",
-            "PYTHONDONTWRITEBYTECODE": "1",
+        self.environment = with_submit(submit, folder, environment) | {
             "AIRFLOW_HOME": str(folder / "airflow"),
             "AIRFLOW__CORE__DAGS_FOLDER": str(folder / "dags"),
             "AIRFLOW__CORE__LOAD_EXAMPLES": "false",
@@ -159,6 +161,17 @@ def test_a_scheduler_runs_three_days_on_s3_and_reruns_those_that_a_late_file_cha
         (s3.root / f"logs/web1/{yesterday}.log").write(files[late].replace(DAYS[1].encode(), yesterday.encode()))
         assert airflow.finish("dags", "trigger", "krimp_spark_daily") == ["success"]
         assert json.loads((out / f"sessions/{yesterday}/manifest.json").read())["counts"]["sessions"] >= 250
+
+
+def test_the_recipe_for_s3_works_as_it_is_written(s3, tmp_path, fresh_environment):
+    for name, lines in server_logs(400, 2).items():
+        (s3.root / "logs" / name).write(lines)
+    for name in ("conf", "deploy", "jobs"):
+        (tmp_path / name).symlink_to(PROJECT / name)
+    (tmp_path / ".venv-airflow").symlink_to(os.environ["AIRFLOW_VENV"])
+    environment = with_submit(SUBMIT, tmp_path, fresh_environment | s3.environment)
+    run_recipe("S3 with Airflow", tmp_path, environment | {"BUCKET": str(s3.root)})
+    assert len(read_listed(s3.root / "results/repaired/2024-05-03", "traffic")) > 10
 
 
 def test_the_commands_that_the_operator_builds_for_cluster_mode(tmp_path, fresh_environment):

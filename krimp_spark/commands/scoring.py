@@ -14,13 +14,14 @@ from krimp_spark.settings.schema import EvaluateSettings, Method, Settings
 from krimp_spark.tables.table import KEY, Table
 
 _MOST_COLUMNS = 40  # with more, even a small sample takes long
+_LEAST_MULTIPLE = 5  # of the scored rows; on a smaller table the scoring would take as long as the filling
 _ADVICE = "To compare more methods on more rows, run krimp-spark evaluate on the same table."
 
 
 def quick_scores(sample: pa.RecordBatch | None, methods: tuple[Method, ...], settings: Settings) -> Section:
     """Hide some cells of a few rows, and score the `methods`, each of which learns from the rest of those rows."""
     n_rows = settings.evaluate.report_rows
-    if sample is not None and 0 < 2 * n_rows <= len(sample) and sample.num_columns <= _MOST_COLUMNS:
+    if sample is not None and 0 < _LEAST_MULTIPLE * n_rows <= len(sample) and sample.num_columns <= _MOST_COLUMNS:
         rows = pa.table(sample[:n_rows]).drop_columns(KEY).append_column("(row)", [range(n_rows)])
         categorical = tuple(name for name in settings.table.categorical if name in rows.column_names)
         own = settings.model_copy(

@@ -6,7 +6,7 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from krimp_spark.logs.repair.finding import Finding, Findings
-from krimp_spark.report.wording import listed
+from krimp_spark.report.wording import counted, listed
 from krimp_spark.settings.logs import Gap
 
 _MOST_NAMED = 3
@@ -52,7 +52,9 @@ def losses_in_words(gaps: Sequence[Gap], zone: str) -> str:
         until = f"{end:%H:%M}" if end.date() == start.date() else f"{end.day} {end:%b %H:%M}"
         return f"from {start.day} {start:%b %Y %H:%M} to {until} {zone}"
 
-    return listed([f"{what_was_lost(gap)} {when(gap)}" for gap in gaps], _MOST_NAMED)
+    phrases = [f"{what_was_lost(gap)} {when(gap)}" for gap in gaps[:_MOST_NAMED]]
+    phrases += [f"lines in {counted(len(gaps) - _MOST_NAMED, 'more period')}"] * (len(gaps) > _MOST_NAMED)
+    return ", and ".join(phrases)
 
 
 def _as_toml(finding: Finding) -> str:

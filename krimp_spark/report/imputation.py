@@ -40,14 +40,14 @@ def impute_outcome(result: Imputation, filled_counts: Floats, is_fitted_here: bo
     relations = metrics["relations"] = result.translator.relations.in_words()
     if result.drift:
         metrics["drift"] = {"percent": round(result.drift.percent, 2), "columns": result.drift.columns}
-    summary = [filled_line(filled, n_rows, n_copies), *relation_lines(relations)]
+    summary = [filled_line(filled, n_rows, n_copies), *relation_lines(relations if filled else [])]
     if plan.vanished:
         metrics["vanished_members"] = round(plan.vanished)
         summary.append(
             f"An estimated {plan.vanished:,.0f} more values belonged to rows that were lost completely. "
             "For a log, the command repair puts such sessions back."
         )
-    left = [*unfilled_notes(result), *(model.cautions if is_fitted_here else ())]
+    left, unmodelled = list(unfilled_notes(result)), model.notes
     cautions = left if is_fitted_here else [*_unseen_notes(result), *left]
     how = [f"{_TREATMENTS.get(kind, kind)}: {', '.join(names)}." for kind, names in treatments.items()]
     rows, names = plan.profile.everything.rows, result.encoding.encoder.kind_names
@@ -57,7 +57,7 @@ def impute_outcome(result: Imputation, filled_counts: Floats, is_fitted_here: bo
             vocabulary, result.encoding.recoding.bins, plan.profile.supports.astype(float), filled_counts
         ),
         relations_section(relations),
-        left_section([*left, *model.routine_notes]),
+        left_section([*left, *unmodelled]),
         *model.sections,
         Section(
             topic=Topic.DIAGNOSTICS,
@@ -67,9 +67,7 @@ def impute_outcome(result: Imputation, filled_counts: Floats, is_fitted_here: bo
         ),
         model_charts.km_sizes(plan.sizes),
     ]
-    return Outcome(
-        summary, counts, metrics, cautions, model.routine_notes, sections, filled_tiles(filled, n_rows, n_copies)
-    )
+    return Outcome(summary, counts, metrics, cautions, unmodelled, sections, filled_tiles(filled, n_rows, n_copies))
 
 
 def _treatments(result: Imputation) -> dict[str, list[str]]:

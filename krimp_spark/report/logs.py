@@ -38,15 +38,16 @@ def sessionise_outcome(
     cautions = [*finding_notes(losses), *_input_notes(result.parsed, settings), *_session_notes(counts, result)]
     used = ", ".join(f"{field} from {' or '.join(names)}" for field, names in metrics["fields"].items())
     summary = [f"Built {counted(counts['sessions'], 'session')} from {counted(counts['lines'], 'line')}."]
-    shares = "Of the lines, {kept:,} are page views, {filtered:,} were filtered, and {rejected:,} could not be read."
-    summary.append(shares.format(**counts))
+    shares = "Of the lines, it kept {kept:,} as page views, filtered {filtered:,}, and could not read {rejected:,}."
+    routine = [f"Read {used}."] * bool(used)
+    summary += [shares.format(**counts), *routine]
     summary += [f"{counts['duplicates']:,} page views were logged twice, and count once."] * bool(counts["duplicates"])
     if suspected := losses_in_words([each.gap for each in losses.losses], zone):
         summary.append(f"The log seems to lack {suspected}.")
     sections = [timeline_section(timeline, result.rules.wanted, zone, settings.gaps, losses), _lines_section(counts)]
     names = {"sessions": "Sessions", "kept": "Page views", "lines": "Lines read"}
     tiles = [Tile(label=label, value=f"{counts[name]:,}") for name, label in names.items()]
-    return Outcome(summary, counts, metrics, cautions, [f"Read {used}."] * bool(used), sections, tiles)
+    return Outcome(summary, counts, metrics, cautions, routine, sections, tiles)
 
 
 def _counts(parsed: ParsedLogs, found: SessionCounts) -> dict[str, Any]:
@@ -76,19 +77,20 @@ def _fields(parsed: ParsedLogs) -> dict[str, list[str]]:
 
 def _lines_section(counts: dict[str, Any]) -> Section:
     details = {
-        "rejected": "{:,} lines fit no format. The folder rejects/ gives the file, the line and the reason for each.",
-        "files_outside_window": "{:,} files lie outside the window, and were not read.",
-        "in_gaps": "{:,} sessions overlap a declared gap, and may lack pages.",
-        "cut": "{:,} sessions are parts of activity that lasted longer than logs.max_session_hours.",
-        "robots_by_rate": "{:,} sessions were left out, because they were faster than logs.max_views_per_minute.",
-        "robots_imputed": "{:,} sessions without agents behave as robots do, and were moved to robots/.",
+        "rejected": "The folder rejects/ gives the file, the line and the reason for the {} that could not be read.",
+        "files_outside_window": "The index showed that {} lay outside the window, so they were not read.",
+        "in_gaps": "A declared gap overlaps {} in the log.",
+        "cut": "Activity that lasted longer than logs.max_session_hours was cut into {}.",
+        "robots_by_rate": "The limit logs.max_views_per_minute left out {}.",
+        "robots_imputed": "The folder robots/ has {} without an agent that behaved as robots do, and were left out.",
     }
-    about = [
-        "Only a page that a person navigated to counts as a view. Every other line is filtered, for these reasons."
+    nouns = {"rejected": "line", "files_outside_window": "file"}
+    about = ["Only a page that a person navigated to counts as a view. Every other line is filtered."]
+    about += [
+        text.format(counted(counts[name], nouns.get(name, "session"))) for name, text in details.items() if counts[name]
     ]
-    about += [text.format(counts[name]) for name, text in details.items() if counts[name]]
     by_status = {"page view": counts["kept"], "could not be read": counts["rejected"], **counts["filtered_by_reason"]}
-    chart = largest_counts(f"All {counts['lines']:,} lines", "lines", by_status, len(by_status))
+    chart = largest_counts("Lines by kind", f"of {counts['lines']:,} in all", by_status, len(by_status))
     return Section(topic=Topic.LINES, title="Where did my lines go?", paragraphs=about, charts=[chart])
 
 
@@ -126,9 +128,8 @@ def _input_notes(parsed: ParsedLogs, settings: Settings) -> Iterator[str]:
 
 def _session_notes(counts: dict[str, Any], result: Sessionised) -> Iterator[str]:
     if counts["without_agent"]:
-        robots = (
-            f" Robots among them could not be filtered: {result.why_robots_stay}." if result.why_robots_stay else ""
-        )
-        yield f"{counts['without_agent']:,} sessions have no agent, so no device, browser or os.{robots}"
+        robots = f" They may include robots, because {result.why_robots_stay}." if result.why_robots_stay else ""
+        n_sessions = counted(counts["without_agent"], "session")
+        yield f"The log has no user agent for {n_sessions}, so it does not show their device, browser or os.{robots}"
     if counts["sessions"] > counts["without_agent"] and not result.site.hosts:
         yield "No asset request has a referrer, so no referrer is known as internal. Set logs.site_hosts."

@@ -1,5 +1,6 @@
 """The sections that show models and their fills."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 
@@ -25,25 +26,31 @@ _COMPARISON = (
 
 def patterns(code_table: CodeTable, vocabulary: Vocabulary, bins: Mapping[str, Bins]) -> Section:
     def in_words(items: Ints) -> str:
-        """Return a phrase such as "pages has /a and /b; device is mobile"."""
+        """Return a phrase such as "pages: /a and /b" or "device is mobile; age is over 40"."""
         phrases = []
         for position in dict.fromkeys(vocabulary.item_columns[items].tolist()):
             name, is_set = vocabulary.columns[position]
             values = vocabulary.values.take(items[vocabulary.item_columns[items] == position]).to_pylist()
             if name in bins:
                 values = [_ranges(bins[name].tops, bins[name].kind)[bins[name].labels.index(values[0])]]
-            phrases.append((not is_set, f"{name} {'has' if is_set else 'is'} {listed(values, len(values))}"))
-        return "; ".join(phrase for _, phrase in sorted(phrases, key=lambda pair: pair[0]))
+            phrases.append(f"{name}{':' if is_set else ' is'} {listed(values, _MOST_BARS)}")
+        return "; ".join(phrases)
 
-    own = code_table.patterns
-    n_members = own.sum_over_items(vocabulary.is_member)  # in sessions, what matters is which pages go together
-    ranked = np.lexsort([-own.counts * own.lengths, n_members < 2])
-    rows = [[in_words(own.at(at)), f"{own.counts[at]:,}"] for at in ranked[:_MOST_PATTERNS]]
+    own, usages = code_table.patterns, Counter[str]()
+    members = own.keep_entries(vocabulary.is_member[own.items])
+    if (members.lengths > 1).any():  # what matters in sessions is the pages, whatever goes with them
+        for at in np.flatnonzero(members.lengths > 1):
+            usages[in_words(members.at(at))] += int(own.counts[at])
+    else:
+        leading = np.argsort(-own.counts * own.lengths, kind="stable")[:_MOST_PATTERNS]
+        usages.update({in_words(own.at(at)): int(own.counts[at]) for at in leading})
+    rows = [[words, f"{usage:,}"] for words, usage in usages.most_common(_MOST_PATTERNS) if usage > 2]
     about = (
-        "These values occur together so often that naming them at once describes the data in fewer bits. "
-        f"They are the leading ones among the {own.size:,} patterns of the Krimp code table."
+        "These occur together so often that naming them at once describes the "
+        f"data in fewer bits. They lead the {own.size:,} patterns of the Krimp code table. A row counts for the "
+        "pattern that describes it, and not for each part of that."
     )
-    charts = [table("Patterns", ["Values that go together", "Rows that use it"], rows)] if rows else []
+    charts = [table("The leading patterns", ["Pattern", "Rows"], rows)] if rows else []
     return Section(topic=Topic.PATTERNS, title="What goes together?", paragraphs=[about] * len(charts), charts=charts)
 
 
@@ -107,7 +114,7 @@ def traces(model: NumberModel) -> Section:
 
 def _side_by_side(name: str, labels: Sequence[str], observed: Floats | Ints, filled: Floats | Ints) -> Chart:
     shares = {"observed": observed / max(observed.sum(), 1), "filled": filled / filled.sum()}
-    return bars(name, "of the values", labels, shares, ".1%")
+    return bars(name, "in % of its values", labels, shares, ".1%")
 
 
 def _values_section(charts: list[Chart], remark: str) -> Section:

@@ -29,7 +29,9 @@ def page(command: str, outcome: Outcome) -> str:
     notes = Section(topic=Topic.DIAGNOSTICS, title="Notes on this run", notes=outcome.routine_notes)
     sections = sorted([*outcome.sections, next_steps, notes], key=lambda section: section.topic)
     shown = [each for each in sections if each.paragraphs or each.notes or any(chart.labels for chart in each.charts)]
-    return _template().render(command=command, outcome=outcome, sections=shown, Topic=Topic, version=__version__)
+    return (
+        _template().render(command=command, outcome=outcome, sections=shown, Topic=Topic, version=__version__).lstrip()
+    )
 
 
 @cache

@@ -170,8 +170,10 @@ def _backtest_section(model: RepairModel | None, tests: Sequence[Backtest], foun
             f"as known. Such a forecast is typically {max(doubts):.0%} off, and the intervals allow for that."
         )
     views = found.views_by_origin
-    section.paragraphs.append(
-        f"Of the views that were put back, {views['recovered']:,} are proved by a later request that names them as its "
-        f"referrer, and {views['imputed']:,} were drawn from similar sessions."
-    )
+    origins = {
+        "recovered": "{} were put back because a later request names them as its referrer.",
+        "imputed": "{} were drawn from similar sessions.",
+    }
+    sentences = (text.format(counted(views[origin], "view")) for origin, text in origins.items() if views[origin])
+    section.paragraphs.append(" ".join(sentences))
     return section

@@ -15,7 +15,7 @@ from krimp_spark.report.content import Mark, Section, Topic, lines
 from krimp_spark.report.findings import what_was_lost
 from krimp_spark.settings.logs import Gap
 
-_PERIODS = {1: "an hour", 3: "in 3 hours", 6: "in 6 hours", 24: "a day", 168: "a week"}  # by their hours
+_PERIODS = {1: "per hour", 3: "per 3 hours", 6: "per 6 hours", 24: "per day", 168: "per week"}  # by their hours
 _MOST_POINTS, _MOST_TICKS = 200, 8
 _SERIES = {"sessions": Series.SESSIONS, "views": Series.VIEWS}
 
@@ -51,7 +51,9 @@ class _Axis(NamedTuple):
         """Name some of the points at which a day starts or, in a short log, some hours."""
         starts = self.starts()
         names = {at: f"{time.day} {time:%b}" for at, time in enumerate(starts) if not time.hour}
-        names = names if len(names) > 1 else {at: f"{time:%H:%M}" for at, time in enumerate(starts)}
+        if len(names) < 4:
+            step = next(step for step in (1, 3, 6, 12, 24) if len(starts) <= _MOST_TICKS * step or step == 24)
+            names = {at: names.get(at, f"{time:%H:%M}") for at, time in enumerate(starts) if not time.hour % step}
         return dict(list(names.items())[:: -(-len(names) // _MOST_TICKS)])
 
     def share_before(self, seconds: float) -> float:
@@ -89,7 +91,7 @@ def timeline_section(
         series, band = {"logged": axis.sums(logged[name])}, None
         if repaired:
             series["repaired"], band = _with_band(axis, name, logged["views"], repaired)
-        unit = f"{name} {_PERIODS[axis.period]}"
+        unit = _PERIODS[axis.period]
         section.charts.append(
             lines(name.capitalize(), unit, labels, series, band=band, marks=marks, ticks=axis.ticks())
         )

@@ -218,7 +218,7 @@ def test_the_command_and_the_estimator_give_the_same_rows_and_share_models(cli, 
         KrimpImputerModel.load(str(finished.folder)).setParams(imputations=3).transform(given),
     ):
         pd.testing.assert_frame_equal(filled.drop(columns="imputed"), written.drop(columns="imputed"))
-    assert "Numbers: spent, age." in finished.printed
+    assert finished.manifest["metrics"]["columns"]["Numbers"] == ["spent", "age"]
     assert finished.manifest["counts"]["filled"] == given.isna().sum().sum()
     terms = set(cli.succeeds("pool", finished.folder, output="pooled").column("estimates", "term"))
     assert terms == {"spent", "age", "plan=free", "plan=NA", "plan=None", "retired=yes", "retired=no"}

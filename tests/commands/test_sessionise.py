@@ -125,7 +125,7 @@ def test_a_log_without_page_views_gives_no_sessions_and_nothing_to_fill(cli, tmp
     (log := tmp_path / "a-10:00.log").write_text(line("/site.css"))
     result = cli.succeeds("sessionise", log)
     assert result.rows("sessions") == result.rows("rejects") == []
-    assert "no page view" in cli.fails("run", log)
+    assert "No line is a page view (1 asset)" in cli.fails("run", log)
 
 
 def test_run_fills_a_format_change_and_a_gap(each_cli, tmp_path):

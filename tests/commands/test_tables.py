@@ -86,8 +86,9 @@ def test_every_row_column_and_type_survives(each_cli, spark, tmp_path):
         assert after["imputed"] == [name for name in before if before[name] is None]
         assert all(after[name] is not None and value in (None, after[name]) for name, value in before.items())
     assert result.manifest["counts"]["filled"] == sum(len(row["imputed"]) for row in filled)
-    assert "Not modelled (numeric): price, big, weight" in result.printed, result.printed
-    assert "Not modelled (mostly distinct values): name" in result.printed
+    assert "Not modelled (numeric): price, born, big, weight." in result.manifest["notes"]
+    assert "Left null (numeric): big, weight, born" in result.printed
+    assert "Left null (mostly distinct values): name" in result.printed
     assert "no observed value to learn from: never" in result.printed
 
 

@@ -6,6 +6,7 @@ import pytest
 from examples import pets
 
 from krimp_spark.demo import site
+from krimp_spark.report.outcome import Outcome
 
 HOSTILE = "/shop/<script>alert(1)</script>'><img/src=x>"
 
@@ -31,22 +32,46 @@ def test_a_runs_report_tells_it_all_and_keeps_paths_as_text(cli, tmp_path):
         "run", log, config=f'[[gaps]]\nstart = {site.GAP_START}\nend = {site.GAP_END}\npaths = ["/shop/*"]'
     )
     page, counts = Page(result.folder), result.manifest["counts"]
-    assert (page.tags & {"script", "img"}, page.links) == (set(), ["data:,"])
+    assert (page.tags & {"script", "img"}, set(page.links) - {"#next_steps"}) == (set(), {"data:,"})
+    sessions = result.manifest["metrics"]["repair"]["totals"]["sessions"]
     in_order = (
-        f"Built {counts['sessions']:,} sessions",
-        f"Filled {counts['filled']:,} values",
-        "For true counts",
-        "Where the lines went",
+        f"There were about {sessions['estimate']:,} sessions, where the log shows {counts['sessions']:,}",
+        "all lines for /shop/* from 3 May 2024 00:00",
+        f"between {sessions['lower']:,} and {sessions['upper']:,}",
+        "Is my log whole?",
+        "What are the figures?",
+        HOSTILE,
+        "Can I trust them?",
+        "What should I do next?",
+        "Where did my lines go?",
         f"{counts['filtered_by_reason']['asset']:,}",
-        "2024-05-03 00:00",
-        "The traffic, logged and repaired",
-        "once filled",
+        "Which pages go together?",
+        "Diagnostics",
         "chain 4",
         "support error",
     )
     assert re.search(".*".join(map(re.escape, in_order)), page.text, re.DOTALL)
-    assert f"pages has {HOSTILE}" in page.text
     assert all(Page(result.folder / stage).text for stage in ("sessionise", "impute", "mcmc", "evaluate"))
+    views = result.read("repair/traffic").to_pandas().query("metric == 'page_views' and key == '/sale'").estimate.sum()
+    assert re.search(rf"Top pages.*/sale\s+[\d,]+\s+{views:,}\s", page.text, re.DOTALL)
+
+
+def test_the_terminal_keeps_to_twelve_lines_and_never_cuts_a_gap():
+    gap = "Declare it:\n[[gaps]]\nstart = 1\nend = 2"
+    lines = Outcome(["One.", "Two."], cautions=[gap, gap, gap, "Short.", "Late."]).terminal_lines("out/report.html", 1)
+    assert lines[2:] == [
+        "Note: Short.",
+        *f"Note: {gap}".splitlines() * 2,
+        "Wrote the result in 1.0 s. Its report is out/report.html, which has 2 more notes",
+    ]
+
+
+def test_a_tables_report_tells_of_holes_fills_left_columns_and_scores(cli, tmp_path):
+    table = pets(600, missing=0.1)[1].append_column("name", [[f"pet {row}" for row in range(600)]])
+    pq.write_table(table, tmp_path / "pets.parquet")
+    result = cli.succeeds("impute", tmp_path / "pets.parquet", config="evaluate.report_rows = 100")
+    in_order = "Where were the holes?", "sound", "What was filled in?", "Which relations", "left as they are?", "name"
+    assert re.search(".*".join([*map(re.escape, in_order), "hidden in 100 rows.*mode"]), Page(result.folder).text, re.S)
 
 
 def test_a_tables_report_shows_km_by_iteration(cli, tmp_path):

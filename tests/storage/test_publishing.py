@@ -131,7 +131,7 @@ def test_run_resumes_after_its_last_finished_stage_unless_something_changed(cli,
     assert resumed.manifest["metrics"]["resumed"] == ["sessionise", "repair", "impute"]
     assert resumed.manifest["counts"] == expected.manifest["counts"]
     assert resumed.rows("impute/data") == expected.rows("impute/data")
-    assert "What goes together" in (resumed.folder / "report.html").read_text()
+    assert "Which pages go together?" in (resumed.folder / "report.html").read_text()
     interrupted()
     assert cli.succeeds("run", log, "--seed", 1).manifest["metrics"]["resumed"] == []
     interrupted()

@@ -45,7 +45,7 @@ def test_a_loss_is_found_and_its_printed_gap_can_be_pasted(cli, lost, expected):
     rows = shop.requests().query(f"not ({lost})")
     losses, result = found(cli, rows, by_server=True)
     assert losses == [expected]
-    note = result.manifest["notes"][-1]
+    note = result.manifest["notes"][0]
     assert found(cli, rows, note[note.index("[[gaps]]") :], by_server=True)[0] == []
 
 
@@ -64,7 +64,7 @@ def test_a_server_that_left_the_pool_is_no_loss(cli):
 def test_a_log_that_ends_before_the_window_does_marks_its_day(cli):
     logs = shop.logged(cli.folder / "logs", shop.requests().query("hour < 84"))
     result = cli.succeeds("repair", logs, "--from", "2024-05-03", "--until", "2024-05-05")
-    assert "the log ends early" in result.printed
+    assert "The log ends early" in result.printed
     assert shop.figures(result).status[:, "views", ""].to_dict() == {3: "complete", 4: "suspect"}
 
 
