@@ -103,8 +103,9 @@ def published() -> dict[str, list[str]]:
 def logs_are_in(dag_run) -> bool:
     """Wait for every source's logs of the day and its margin, up to the deadline. A manual run does not wait."""
     start, end = first_day(dag_run), first_day(dag_run) + timedelta(1)
+    is_by_hand = dag_run.run_type not in ("scheduled", "backfill")  # or a rerun
     hours_since = (datetime.now(UTC) - datetime.combine(end, time(), UTC)) / timedelta(hours=1)
-    if dag_run.run_type == "manual" or hours_since > float(Variable.get("krimp_spark_deadline_hours", DEADLINE_HOURS)):
+    if is_by_hand or hours_since > float(Variable.get("krimp_spark_deadline_hours", DEADLINE_HOURS)):
         return True
     awaited = status(Variable.get("krimp_spark_logs"), f"--from={start}", f"--until={end}")["waiting_for"]
     print("Waiting for:", ", ".join(awaited) or "nothing")
@@ -125,12 +126,15 @@ def model_in_use(dag_run) -> str | None:
 
 @task
 def outdated_days(dag_run) -> list[dict[str, object]]:
-    """Return the settings of a rerun for each day whose logs or gaps have changed. A rerun starts no further ones."""
+    """Return the settings of a rerun for each day whose logs or gaps have changed.
+
+    A rerun starts no further ones. A run's own day is left to the next run, since its other tasks may still be going.
+    """
     if (dag_run.conf or {}).get("is_rerun"):
         return []
     logs, output = Variable.get("krimp_spark_logs"), Variable.get("krimp_spark_output")
     days = status(logs, f"--results={output}", f"--index={output}/_index")["outdated_days"]
-    return [{"day": name, "is_rerun": True} for name in days]
+    return [{"day": name, "is_rerun": True} for name in days if name != str(first_day(dag_run))]
 
 
 def scheduled(name: str, cron: str) -> DAG:
@@ -179,7 +183,7 @@ with scheduled("weekly", "0 0 * * 1") as weekly:
     judged = [f"{OUTPUT}/sessions/{day(6)}", f"--candidate={candidate}", f"--current={MODEL}"]
     (
         week_is_in()
-        # With no prefix, the candidate's fills stay out of the catalog.
+        # An empty prefix keeps the candidate's fills out of the catalog. As one word, Job would drop it.
         >> Job(task_id="refit", command="impute", arguments=[six_days, f"--output={candidate}", "--table-prefix", ""])
         >> model_in_use()
         >> named_job("promote", *judged, f"--output={OUTPUT}/models/{day(7)}")

@@ -30,7 +30,7 @@ def impute(job: Job) -> Outcome:
     save_model(result.model if model else result.model_to_store(), job.folder / "model")
     outcome = impute_outcome(result, written.total / wanted.imputations, is_fitted_here=model is None)
     if outcome.counts["filled"] and job.settings.evaluate.report_rows:
-        outcome.sections.append(quick_scores(result.sample, (wanted.method, "mode", "distribution"), job.settings))
+        outcome.sections.append(quick_scores(result.sample, job.settings))
     return outcome
 
 

@@ -33,12 +33,12 @@ def run_job(name: str, sources: Sequence[str], output: str | None, settings: Set
             else:
                 target = Location.of(output, engine.spark)
                 if settings.table_prefix:
-                    check_tables(engine, name, settings)
+                    check_tables(engine, name, sources, settings)
                 paths = [path for path in inputs if catalog_table(engine, path) is None]
                 with publishing(target, matching(paths, engine.spark, target.overlaps)) as staging:
                     job = Job(engine, sources, staging.folder, settings, staging.earlier)
                     outcome = record(name, getattr(module, name), job)
-                if settings.table_prefix and (tables := register(engine, name, target, settings)):
+                if settings.table_prefix and (tables := register(engine, name, sources, target, settings)):
                     outcome.summary.append(f"The catalog has it as {', '.join(tables)}.")
     except OutputDiskFull:
         raise InputError(

@@ -1,7 +1,6 @@
 """`mcmc`: a table with holes in its numbers in; M completed copies, their mean and median, and the model out."""
 
 from krimp_spark.commands.recording import Job
-from krimp_spark.commands.scoring import quick_scores
 from krimp_spark.errors import check_row_count
 from krimp_spark.mcmc import pipeline
 from krimp_spark.mcmc.model_files import load_model, save_model
@@ -20,7 +19,4 @@ def mcmc(job: Job) -> Outcome:
     for name, n_copies in {"data": wanted.imputations, "mean": 1, "median": 1}.items():
         check_row_count(written.n_rows[name], result.table.n_rows * n_copies, f"rows were written to {name}/")
     save_model(result.model, job.folder / "model")
-    outcome = mcmc_outcome(result, pipeline.imputed_earlier(result.table), is_fitted_here=model is None)
-    if outcome.counts["filled"] and job.settings.evaluate.report_rows:
-        outcome.sections.append(quick_scores(None if model else result.profile.sample, ("mcmc", "mean"), job.settings))
-    return outcome
+    return mcmc_outcome(result, pipeline.imputed_earlier(result.table), is_fitted_here=model is None)

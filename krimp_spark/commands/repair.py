@@ -12,6 +12,7 @@ from krimp_spark.logs.sessions.counts import SessionCounts
 from krimp_spark.logs.sessions.reasons import Reason
 from krimp_spark.logs.traffic.table import TRAFFIC, headlines, merged_headlines, traffic
 from krimp_spark.partitions.progress import stage
+from krimp_spark.report.logs import input_notes
 from krimp_spark.report.outcome import Outcome
 from krimp_spark.report.repair import repair_outcome
 from krimp_spark.storage.writing import Output, Tally, write_tables
@@ -36,4 +37,4 @@ def repair(job: Job, logs: Sessionised | None = None) -> Outcome:
     check_row_count(n_logged, result.n_logged, "logged views are in the repaired streams")
     check_row_count(tables.n_rows["views"], tables.total.views_by_reason[Reason.NONE], "views were written")
     check_row_count(tables.n_rows["sessions"], tables.total.by_reason[Reason.NONE], "sessions were written")
-    return repair_outcome(result, tables.total, figures.total)
+    return repair_outcome(result, tables.total, figures.total, input_notes(logs.parsed, job.settings))

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from krimp_spark.commands.engines import start_engine
 from krimp_spark.errors import InputError
 from krimp_spark.logs import window
-from krimp_spark.logs.deliveries import MEMORY_DAYS, Inputs, awaited_sources
+from krimp_spark.logs.deliveries import MEMORY_DAYS, Inputs, awaited_sources, unparsed_files
 from krimp_spark.logs.listing import list_logs
 from krimp_spark.logs.pipeline import Sessionised
 from krimp_spark.logs.profiles import Index
@@ -32,7 +32,8 @@ class _Published(NamedTuple):
     """One day's result of sessionise or repair."""
 
     folder: Location
-    needed: window.Span
+    wanted: window.Span
+    needed: window.Span  # the same, with its margins
     has_other_settings: bool  # whether the gaps that touch it, or the sources that it expected, have changed
 
     @classmethod
@@ -41,7 +42,8 @@ class _Published(NamedTuple):
             return None
         then = manifest["settings"]
         times = {name: then["logs"][name] and datetime.fromisoformat(then["logs"][name]) for name in ("since", "until")}
-        needed = window.needed(settings.logs.model_copy(update=times))
+        logs = settings.logs.model_copy(update=times)
+        needed = window.needed(logs)
 
         def touching(gaps: Sequence[Gap]) -> set[Gap]:
             return {gap for gap in gaps if needed.meets(window.Span(*gap.seconds))}
@@ -50,7 +52,7 @@ class _Published(NamedTuple):
         expects_others = bool(manifest["metrics"].get("missing_sources")) and (
             tuple(then["repair"]["sources"]) != settings.repair.sources
         )
-        return cls(folder, needed, has_other_gaps or expects_others)
+        return cls(folder, window.wanted(logs), needed, has_other_gaps or expects_others)
 
 
 def status(paths: Sequence[str], results: str | None, settings: Settings) -> dict[str, Any]:
@@ -92,11 +94,16 @@ def _outdated_days(paths: Sequence[str], root: Location, spark: Any, settings: S
     profiles = Index(listing.files.values(), listing.root, settings.logs, spark).profiles()
 
     def is_outdated(result: _Published) -> bool:
-        now = Inputs.of(listing, profiles, result.needed)
+        now, unparsed = Inputs.of(listing, profiles, result.needed), unparsed_files(listing, profiles, result.wanted)
         if not (result.folder / _INPUTS).exists():  # release 0.1.0 wrote none
-            return result.has_other_settings and bool(now.fingerprints)
+            return result.has_other_settings and bool(now.fingerprints or unparsed)
         then = Inputs(**json.loads((result.folder / _INPUTS).read()))
-        return (result.has_other_settings or now.has_more_than(then)) and not now.has_expired_since(then)
+        if 2 * now.n_requests < then.n_requests and not unparsed:  # a rerun without its logs would empty the day
+            return False
+        has_more = set(now.fingerprints) - set(then.fingerprints) or any(
+            f.modified > then.last_modified for f in unparsed
+        )
+        return result.has_other_settings or bool(has_more)
 
     return sorted({each.folder.name for each in checked if is_outdated(each)})
 

@@ -20,6 +20,11 @@ class Listing(NamedTuple):
     root: str = ""  # the URI of the deepest folder that all the given paths share, with a slash at its end
     skipped: Span = NEVER  # from the first to the last date that was passed over
 
+    def may_have_lines(self, file: File, needed: Span) -> bool:
+        """Whether a listing for the `needed` span alone would have this file."""
+        dates = None if file.location.is_local else _dates(file.location, self.root, is_folder=False)
+        return not dates or _possible(dates).meets(needed)
+
     def is_misleading(self, profiles: Mapping[str, LogProfile]) -> bool:
         """Whether something was passed over for its dates, although those of the other files say little of their lines.
 

@@ -24,10 +24,11 @@ def holes_section(filled: Mapping[str, int], patterns: Iterable[Sequence[str]], 
         section.paragraphs.append("No column had a hole that could be filled.")
         return section
     sample = f" This is from a sample of {n_sampled:,} rows." * (n_sampled < n_rows)
-    section.paragraphs.append(
-        f"{n_complete / n_sampled:.0%} of the rows were complete. The others had their holes in "
-        f"{counted(len(rows), 'combination')} of columns.{sample}"
-    )
+    if rows:
+        section.paragraphs.append(
+            f"{n_complete / n_sampled:.1%} of the rows were complete. The others had their holes in "
+            f"{counted(len(rows), 'combination')} of columns.{sample}"
+        )
     shares = Counter[str]()
     for names, count in rows.items():
         shares[listed(names, _MOST_NAMED)] += count

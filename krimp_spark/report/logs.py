@@ -18,7 +18,7 @@ from krimp_spark.logs.sessions.reasons import Reason
 from krimp_spark.report.content import Section, Tile, Topic, largest_counts
 from krimp_spark.report.findings import finding_metrics, finding_notes, losses_in_words
 from krimp_spark.report.outcome import Outcome
-from krimp_spark.report.timeline import timeline_section
+from krimp_spark.report.timeline import timeline_section, void_notes
 from krimp_spark.report.wording import counted
 from krimp_spark.settings.schema import Settings
 
@@ -35,7 +35,12 @@ def sessionise_outcome(
         "fields": _fields(result.parsed),
         **finding_metrics(losses),
     }
-    cautions = [*finding_notes(losses), *_input_notes(result.parsed, settings), *_session_notes(counts, result)]
+    cautions = [
+        *finding_notes(losses),
+        *void_notes(timeline),
+        *input_notes(result.parsed, settings),
+        *_session_notes(counts, result),
+    ]
     used = ", ".join(f"{field} from {' or '.join(names)}" for field, names in metrics["fields"].items())
     summary = [f"Built {counted(counts['sessions'], 'session')} from {counted(counts['lines'], 'line')}."]
     shares = "Of the lines, it kept {kept:,} as page views, filtered {filtered:,}, and could not read {rejected:,}."
@@ -59,7 +64,7 @@ def _counts(parsed: ParsedLogs, found: SessionCounts) -> dict[str, Any]:
         "kept": found.views_by_reason[Reason.NONE],
         "filtered": filtered.total(),
         "rejected": parsed.n_rejected,
-        **{name: own.total() for name, own in found.by_hour.items() if name != "views"},
+        **{name: own.total() for name, own in found.by_hour.items() if name != "added_views"},
         "duplicates": by_reason[Reason.DUPLICATE],
         "robots_by_rate": found.by_reason[Reason.TOO_FAST],
         "robots_imputed": found.by_reason[Reason.IMPUTED_ROBOT],
@@ -94,7 +99,7 @@ def _lines_section(counts: dict[str, Any]) -> Section:
     return Section(topic=Topic.LINES, title="Where did my lines go?", paragraphs=about, charts=[chart])
 
 
-def _input_notes(parsed: ParsedLogs, settings: Settings) -> Iterator[str]:
+def input_notes(parsed: ParsedLogs, settings: Settings) -> Iterator[str]:
     counts = parsed.summary.counts
     if names := ", ".join(sorted(file.rpartition("/")[2] for file in parsed.error_logs)):
         yield f"Passed over (error log): {shorten(names, 300)}."

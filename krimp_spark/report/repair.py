@@ -1,6 +1,6 @@
 """What `repair` reports."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import date
 from typing import Any
 
@@ -9,14 +9,16 @@ import pyarrow as pa
 
 from krimp_spark.logs.repair.backtests import Backtest
 from krimp_spark.logs.repair.checking import described
+from krimp_spark.logs.repair.finding import LEAST_VIEWS
 from krimp_spark.logs.repair.model import RepairModel
 from krimp_spark.logs.repair.pipeline import Repair
 from krimp_spark.logs.sessions.counts import SessionCounts
 from krimp_spark.logs.traffic.figures import Metric
+from krimp_spark.logs.window import Span
 from krimp_spark.report.content import Chart, Section, Tile, Topic, bars, table
 from krimp_spark.report.findings import finding_metrics, finding_notes, losses_in_words
 from krimp_spark.report.outcome import Outcome
-from krimp_spark.report.timeline import Repaired, timeline_section
+from krimp_spark.report.timeline import Repaired, timeline_section, void_notes
 from krimp_spark.report.wording import counted
 
 type Row = dict[str, Any]  # of `traffic/`
@@ -33,8 +35,11 @@ _RANKINGS = {
 _MOST_DAYS_SHOWN, _MOST_RANKED = 62, 10
 
 
-def repair_outcome(result: Repair, found: SessionCounts, figures: pa.Table) -> Outcome:
-    """`figures` has the rows of `traffic/` without a key, and the sums over all days for the leading keys."""
+def repair_outcome(result: Repair, found: SessionCounts, figures: pa.Table, of_input: Iterable[str]) -> Outcome:
+    """`figures` has the rows of `traffic/` without a key, and the sums over all days for the leading keys.
+
+    `of_input` has the notes on the lines that were read.
+    """
     rows, model, zone = figures.sort_by("date").to_pylist(), result.model, result.counting.zone
     daily = {name: [row for row in rows if row["metric"] == name] for name in _HEADLINES}
     totals = {
@@ -53,28 +58,35 @@ def repair_outcome(result: Repair, found: SessionCounts, figures: pa.Table) -> O
         "iterations": model.n_iterations if model else 0,
         **finding_metrics(result.findings),
     }
-    repaired = model and Repaired(found.by_hour, {name: _margins(own) for name, own in daily.items()})
+    repaired = model and Repaired(
+        found.by_hour["sessions"], found.by_hour["added_views"], {name: _margins(own) for name, own in daily.items()}
+    )
     sections = [
         timeline_section(result.timeline, result.counting.rules.wanted, zone, gaps, result.findings, repaired),
         _figures_section(daily, rows, is_repaired=bool(model)),
         _backtest_section(model, tests, found),
     ]
-    cautions, tiles = [*finding_notes(result.findings), *_notes(result)], list(_tiles(totals))
+    cautions = [*finding_notes(result.findings), *void_notes(result.timeline), *_notes(result), *of_input]
+    cautions, tiles = list(dict.fromkeys(cautions)), list(_tiles(totals))
     return Outcome(list(_summary(result, totals)), counts, metrics, cautions, [], sections, tiles)
 
 
 def _summary(result: Repair, totals: Totals) -> Iterator[str]:
     sessions, zone = totals["sessions"], result.counting.zone
     suspected = losses_in_words([each.gap for each in result.findings.losses], zone)
-    if not result.model:
-        state = "but it seems to have lost some" if suspected else "and shows no sign of a loss"
+    gaps = [gap for gap, _ in result.checked.gaps if result.counting.rules.wanted.widened(-1).meets(Span(*gap.seconds))]
+    if not gaps:
+        state = (
+            "and shows no sign of a loss" if totals["views"]["logged"] >= LEAST_VIEWS else "too few to check for a loss"
+        )
+        state = "but it seems to have lost some" if suspected or any(void_notes(result.timeline)) else state
         yield f"The log has {counted(sessions['logged'], 'session')}, {state}."
     else:
         yield f"There were about {sessions['estimate']:,} sessions, where the log shows {sessions['logged']:,}."
-        yield f"The log lost {losses_in_words([each.gap for each in result.checked.gaps], zone)}."
+        yield f"The log lost {losses_in_words(gaps, zone)}."
         yield f"With 95% confidence, there were between {sessions['lower']:,} and {sessions['upper']:,} sessions."
     if suspected:
-        yield f"It {'also ' * bool(result.model)}seems to lack {suspected}. Declare that to have it repaired."
+        yield f"It {'also ' * bool(gaps)}seems to lack {suspected}. Declare that to have it repaired."
 
 
 def _tiles(totals: Totals) -> Iterator[Tile]:
@@ -127,7 +139,8 @@ def _days(daily: dict[str, list[Row]]) -> Chart:
         rows.append([f"{own[0]['date']}" + f", {status}" * (status != "complete"), *map(_with_margin, own)])
         if any(row["estimate"] != row["logged"] for row in own):
             rows.append(["\N{EM SPACE}as logged", *(f"{row['logged']:,}" for row in own)])
-    return table("Day by day", ["Day", *map(str.capitalize, _TILES)], rows)
+    title = "Day by day" if len(daily["views"]) <= _MOST_DAYS_SHOWN else f"The last {_MOST_DAYS_SHOWN} days"
+    return table(title, ["Day", *map(str.capitalize, _TILES)], rows)
 
 
 def _with_margin(row: Row) -> str:
@@ -153,7 +166,7 @@ def _backtest_section(model: RepairModel | None, tests: Sequence[Backtest], foun
         return section
     if tests:
         before, after = (_backtest_errors(tests, part) for part in ("logged", "estimates"))
-        which = "the repaired log, since no part is intact" if model.n_iterations else "the log that were intact"
+        which = "the repaired log, since too little was intact" if model.n_iterations else "the log that were intact"
         section.paragraphs.append(
             f"As a test, the same loss was inflicted on {counted(len(tests), 'part')} of {which}, and was then "
             f"repaired. Sessions came out {after['sessions']:g}% off the truth, and views {after['views']:g}%. "

@@ -16,17 +16,16 @@ def run_outcome(
     lead = stages.get("repair", logs)
     whole = Outcome(list(lead.summary), dict(logs.counts), logs.metrics | {"resumed": resumed}, tiles=lead.tiles)
     for name, outcome in stages.items():
-        replaced = {each.topic for each in lead.sections} if outcome is logs and lead is not logs else set()
-        whole.sections += [_placed(each, name) for each in outcome.sections if each.topic not in replaced]
-        # What `evaluate` or `mcmc` remarks on seldom calls for action on a log.
-        is_pressing = name in ("sessionise", "repair", "impute")
+        is_own = outcome is lead  # both stages of logs draw the timeline, and the later one stands
+        whole.sections += [_placed(each, name) for each in outcome.sections if is_own or each.topic != Topic.TIMELINE]
+        is_pressing = name != "mcmc"  # its notes on the dwell that it leaves out call for no action
         whole.cautions += outcome.cautions if is_pressing else []
         whole.routine_notes += outcome.routine_notes if is_pressing else outcome.notes
         # The names of impute's figures are the top level's; those of the other stages would clash with them.
         if outcome is not logs:
             whole.counts |= outcome.counts if name == "impute" else {name: outcome.counts}
             whole.metrics |= outcome.metrics if name == "impute" else {name: outcome.metrics}
-    whole.cautions = list(dict.fromkeys([*whole.cautions, *skipped]))
+    whole.cautions = list(dict.fromkeys([*skipped, *whole.cautions]))
     whole.routine_notes += [f"These stages were taken over from an earlier run: {', '.join(resumed)}."] * bool(resumed)
     whole.summary += stages["impute"].summary[:1] if whole.counts.get("filled") else []
     figures = ", and the daily figures in repair/traffic" * ("repair" in stages)

@@ -1,6 +1,6 @@
 """The section that shows whether a log is whole: its sessions and views over time, with each loss marked."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from krimp_spark.kernels.arrays import Floats, Ints
-from krimp_spark.logs.repair.finding import Findings
+from krimp_spark.logs.repair.finding import LEAST_VIEWS, Findings
 from krimp_spark.logs.repair.volumes import Series, Timeline
-from krimp_spark.logs.window import HOUR, Span
+from krimp_spark.logs.window import DAY, HOUR, Span
 from krimp_spark.report.content import Mark, Section, Topic, lines
 from krimp_spark.report.findings import what_was_lost
 from krimp_spark.settings.logs import Gap
@@ -21,10 +21,11 @@ _SERIES = {"sessions": Series.SESSIONS, "views": Series.VIEWS}
 
 
 class Repaired(NamedTuple):
-    """The repaired traffic. Both fields are keyed by "sessions" and "views"."""
+    """The repaired traffic. Hours and days are counted from 1970."""
 
-    by_hour: Mapping[str, Mapping[int, int]]  # by the hour since 1970
-    margins: Mapping[str, Mapping[int, tuple[int, int]]]  # by local day: how far its interval reaches down and up
+    sessions: Mapping[int, int]  # by hour
+    added_views: Mapping[int, int]  # by hour
+    margins: Mapping[str, Mapping[int, tuple[int, int]]]  # by metric and local day: its interval's reach down and up
 
 
 class _Axis(NamedTuple):
@@ -44,6 +45,7 @@ class _Axis(NamedTuple):
         return np.bincount(np.unique(self.local_hours // self.period, return_inverse=True)[1], by_hour)
 
     def starts(self) -> list[datetime]:
+        """Return what the local clock shows at the start of each point."""
         periods = np.unique(self.local_hours // self.period).tolist()
         return [datetime.fromtimestamp(number * self.period * HOUR, UTC) for number in periods]
 
@@ -58,7 +60,7 @@ class _Axis(NamedTuple):
 
     def share_before(self, seconds: float) -> float:
         """Return how far across the chart a time lies."""
-        n_empty = self.local_hours[0] % self.period
+        n_empty = self.local_hours[0] % self.period  # the hours of the first point before the log starts
         n_hours = np.interp(seconds / HOUR, np.append(self.hours, self.hours[-1] + 1), np.arange(len(self.hours) + 1))
         return min(float((n_empty + n_hours) / (self.period * len(self.starts()))), 1.0)
 
@@ -69,7 +71,8 @@ def timeline_section(
     is_shown = timeline.is_covered & wanted.holds(timeline.starts)
     hours, hour_of_slot = np.unique(timeline.starts[is_shown] // HOUR, return_inverse=True)
     section = Section(
-        topic=Topic.TIMELINE, title="Is my log whole?", paragraphs=[_verdict(gaps, found, zone, repaired)]
+        topic=Topic.TIMELINE,
+        title="Is my log whole?",
     )
     if len(hours) < 2:
         section.paragraphs.append("It is too short to show over time.")
@@ -86,6 +89,7 @@ def timeline_section(
         for gap in (*gaps, *(each.gap for each in found.losses))
         if gap.seconds[0] < (hours[-1] + 1) * HOUR and gap.seconds[1] > hours[0] * HOUR
     ]
+    section.paragraphs.append(_legend(marks, zone, bool(repaired)))
     labels = [f"{time.day} {time:%b %Y}" + f" {time:%H:%M}" * (axis.period < 24) for time in axis.starts()]
     for name in _SERIES:
         series, band = {"logged": axis.sums(logged[name])}, None
@@ -98,22 +102,31 @@ def timeline_section(
     return section
 
 
+def void_notes(timeline: Timeline) -> Iterator[str]:
+    """The timeline leaves out weeks without a view. Those matter unless one side has only stray lines."""
+    so_far = np.cumsum(timeline.counts(Series.VIEWS).reshape(len(timeline.days), DAY // timeline.width).sum(axis=1))
+    for at in np.flatnonzero(np.diff(timeline.days) > 1):
+        if min(so_far[at], so_far[-1] - so_far[at]) >= LEAST_VIEWS:
+            first, last = (np.datetime64(int(day), "D") for day in (timeline.days[at] + 1, timeline.days[at + 1] - 1))
+            yield f"The log has no view from {first} to {last}. That is too long to repair, so those days are left out."
+
+
 def _with_band(
     axis: _Axis, name: str, logged_views: Floats, repaired: Repaired
 ) -> tuple[Floats, tuple[list[float], list[float]]]:
-    """Intervals are known by day. Each is shared among the day's hours by the views that were added to them."""
-    counts, views = (np.array([repaired.by_hour[own].get(hour, 0) for hour in axis.hours]) for own in (name, "views"))
+    """Intervals are known by day. A part of a day gets the square root of its share of the added views."""
+    sessions, added = (np.array([own.get(hour, 0) for hour in axis.hours]) for own in repaired[:2])
+    counts = axis.sums(sessions if name == "sessions" else logged_views + added)
     days, day_of_hour = np.unique(axis.local_hours // 24, return_inverse=True)
-    added = np.maximum(views - logged_views, 0) + 1e-9
-    shares = added / np.bincount(day_of_hour, added)[day_of_hour]
-    down, up = np.array([repaired.margins[name].get(day, (0, 0)) for day in days])[day_of_hour].T * shares
-    lower, upper = np.maximum(axis.sums(counts - down), 0), axis.sums(counts + up)
-    return axis.sums(counts), (np.rint(lower).tolist(), np.rint(upper).tolist())
+    weights = np.where(np.bincount(day_of_hour, added)[day_of_hour] > 0, added, 1)
+    shares = weights / np.bincount(day_of_hour, weights)[day_of_hour]
+    margins = np.array([repaired.margins[name].get(day, (0, 0)) for day in days])[day_of_hour].T
+    down, up = (axis.sums(own * shares) / np.sqrt(np.clip(axis.sums(shares), 1e-9, 1)) for own in margins)
+    return counts, (np.rint(np.maximum(counts - down, 0)).tolist(), np.rint(counts + up).tolist())
 
 
-def _verdict(gaps: Sequence[Gap], found: Findings, zone: str, repaired: Repaired | None) -> str:
-    if not gaps and not found.losses:
-        return f"No loss was declared, and the log shows no sign of one. Times are in {zone}."
-    declared = "The losses that you declared are shaded in amber" + (", and were repaired. " if repaired else ". ")
-    suspected = "The stretches in red seem to have lost lines. Nothing was put back there. "
-    return f"{declared * bool(gaps)}{suspected * bool(found.losses)}Times are in {zone}."
+def _legend(marks: Sequence[Mark], zone: str, is_repaired: bool) -> str:
+    kinds = {mark.is_declared for mark in marks}
+    known = f"Known losses are shaded in amber{', and were repaired' * is_repaired}. " * (True in kinds)
+    suspected = "The stretches in red seem to have lost lines that nobody has declared. " * (False in kinds)
+    return f"{known + suspected or 'No loss is known or suspected in these hours. '}Times are in {zone}."

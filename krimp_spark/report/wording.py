@@ -34,7 +34,7 @@ def relation_lines(relations: Sequence[str]) -> list[str]:
 
 def filled_line(filled: Mapping[str, int], n_rows: int, n_imputations: int) -> str:
     if not filled:
-        return f"There was nothing to fill in the table's {counted(n_rows, 'row')}."
+        return f"No value was filled in the table's {counted(n_rows, 'row')}."
     columns = (
         listed(list(filled), _MOST_COLUMNS_LISTED) if len(filled) <= _MOST_COLUMNS_LISTED else f"{len(filled)} columns"
     )

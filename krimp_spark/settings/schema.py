@@ -123,7 +123,7 @@ class EvaluateSettings(SettingsGroup):
     rows: int = Field(default=50_000, ge=100)
     run_rows: int = Field(default=3_000, ge=100)
     run_repeats: PositiveInt = 1
-    report_rows: int = Field(default=1_000, ge=0)
+    report_rows: int = Field(default=1_000, ge=0, le=4_000)
     model: str | None = None
     holes: str | None = None
     completed: str | None = None

@@ -54,6 +54,7 @@ def publishing(
             raise
         (work / _WHOLE).write(draft.name.encode())
         _put_in_place(work, output)
+        lease.check()  # a run that stood still since the last check may have had its draft discarded
 
 
 def make_readable(folder: Location) -> None:
@@ -88,7 +89,10 @@ def _put_in_place(work: Location, output: Location) -> None:
         else:
             _replace_piecemeal(work, draft, output)
     (work / _WHOLE).delete()
-    _delete_leftovers(work)
+    if isinstance(work, StoreLocation):  # any other draft may be that of a run that has taken the lease over
+        drafts.discard(work / (name or _DRAFT))
+    else:
+        _delete_leftovers(work)
 
 
 def _delete_leftovers(work: Location) -> None:

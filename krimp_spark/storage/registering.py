@@ -25,6 +25,8 @@ def check_registrable(spark: SparkSession, name: str) -> None:
 
 
 def replace_table(rows: DataFrame, name: str) -> None:
+    if rows.sparkSession.catalog.tableExists(name) and _has_days(rows.sparkSession, name):
+        raise InputError(f"The table {name} holds days of sessions, and these rows have none. Choose another prefix.")
     rows.write.saveAsTable(name, "parquet", "overwrite")
     rows.sparkSession.sql(f"ALTER TABLE IDENTIFIER(:name) SET TBLPROPERTIES ({_MARK} = true)", {"name": name})
 
@@ -41,11 +43,11 @@ def replace_days(rows: DataFrame, name: str, days: Collection[date]) -> None:
         arguments,
     )
     spark.catalog.refreshTable(name)
+    if not _has_days(spark, name):
+        raise InputError(f"The table {name} is not partitioned by day. Choose another --table-prefix.")
     if (added := rows.drop(*spark.table(name).columns)).columns:
         spark.sql(f"ALTER TABLE IDENTIFIER(:name) ADD COLUMNS ({added.schema.toDDL()})", arguments)
     columns = spark.table(name).columns
-    if DAY not in columns:
-        raise InputError(f"The table {name} is not partitioned by day. Choose another --table-prefix.")
     with_all = rows.select(*(quoted(column) if column in rows.columns else F.lit(None) for column in columns))
     mode = spark.conf.get(_MODE)
     spark.conf.set(_MODE, "dynamic")  # `insertInto` ignores this as an option of its own, and would delete every day
@@ -53,5 +55,9 @@ def replace_days(rows: DataFrame, name: str, days: Collection[date]) -> None:
         with_all.write.insertInto(name, overwrite=True)
     finally:
         spark.conf.set(_MODE, str(mode))
-    for day in set(days) - {row[0] for row in rows.select(DAY).distinct().collect()}:
+    for day in set(days) - {row[0] for row in rows.select(DAY).distinct().collect()} if days else ():
         spark.sql(f"ALTER TABLE IDENTIFIER(:name) DROP IF EXISTS PARTITION ({DAY} = '{day}')", arguments)
+
+
+def _has_days(spark: SparkSession, name: str) -> bool:
+    return any(column.isPartition for column in spark.catalog.listColumns(name))

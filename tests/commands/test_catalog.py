@@ -36,10 +36,9 @@ def test_three_days_and_a_rerun_give_each_day_once(cli, spark, logs):
             f"day=2024-05-0{day}" for day in (2, 3, 4)
         ]
 
-    repair(cli, logs, 3, 3, "--table-prefix", "web.", config=SETTINGS + "logs.campaigns = true")
-    assert spark.sql("SELECT utm_source FROM web.repaired_sessions").count() == len(whole.read("sessions"))
-    repair(cli, logs, 3, 3, "--table-prefix", "web.", config=SETTINGS + "logs.ignore_paths = ['*']")
-    assert {row.day.day for row in spark.table("web.repaired_sessions").collect()} == {2, 4}
+    emptied = SETTINGS + "logs.campaigns = true\nlogs.ignore_paths = ['*']"  # with more columns, and no sessions
+    repair(cli, logs, 3, 3, "--table-prefix", "web.", config=emptied)
+    assert {row.day.day for row in spark.sql("SELECT day, utm_source FROM web.repaired_sessions").collect()} == {2, 4}
 
 
 def test_a_table_without_days_is_replaced_whole_and_anothers_is_refused(cli, spark, logs, tmp_path):
@@ -51,6 +50,18 @@ def test_a_table_without_days_is_replaced_whole_and_anothers_is_refused(cli, spa
     assert "did not create the table their_filled" in cli.fails("impute", table, "--table-prefix", "their_")
     assert "no database absent" in cli.fails("impute", table, "--table-prefix", "absent.")
     assert "whole days" in cli.fails("sessionise", logs, "--from", "2024-05-02T12:00", "--table-prefix", "web_")
+
+
+def test_filled_sessions_keep_their_days_and_part_of_a_day_replaces_none(cli, spark, logs):
+    window = "--from", "2024-05-02", "--until", "2024-05-03"
+    day = cli.succeeds("sessionise", logs, *window, "--time-zone", "Asia/Tokyo", output="day")
+    cli.succeeds("impute", day.folder, "--method", "kc", "--table-prefix", "tokyo_")
+    assert [row[0] for row in spark.sql("SHOW PARTITIONS tokyo_filled").collect()] == ["day=2024-05-02"]
+    cli.succeeds("sessionise", logs / "*01.log", "--table-prefix", "parts_", config=SETTINGS)
+    n_sessions = spark.table("parts_sessions").count()
+    with pytest.raises(AssertionError, match="only part of 2024-05-02"):
+        cli.succeeds("sessionise", logs / "*02.log", "--table-prefix", "parts_", config=SETTINGS)
+    assert spark.table("parts_sessions").count() == n_sessions
 
 
 def test_duckdb_reads_the_daily_folders_as_one_table(cli, logs, tmp_path):

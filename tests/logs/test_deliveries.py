@@ -65,8 +65,6 @@ def test_a_day_is_suspect_until_its_late_file_comes_and_is_then_run_again(schedu
 
 
 def test_a_server_that_stops_at_noon_is_missing_and_a_retired_one_is_not(schedule):
-    for day in (3, 4):
-        (schedule.logs / f"web2/2024-05-0{day}.log").unlink()
     lines = schedule.files["web2/2024-05-02.log"].splitlines(keepends=True)
     (schedule.logs / "web2/2024-05-02.log").write_bytes(b"".join(lines[: len(lines) // 2]))
     assert schedule.run(2) == ("suspect", ["web2/log"])
@@ -108,6 +106,7 @@ def test_compressing_a_file_or_adding_later_lines_reruns_nothing(schedule):
     ("one", "same", "other"),
     [
         ("web01/access.log", "web01/access.log.2.gz", "web02/access.log"),
+        ("web-001/part-001.log", "web-001/part-002.log", "web-002/part-001.log"),
         ("frontend-1-20260503.log", "frontend-1-20260504.log.zst", "frontend-2-20260503.log"),
         ("2026/05/03/14/eu/part-00017.gz", "2026/05/04/02/eu/part-00002.gz", "2026/05/03/14/us/part-00017.gz"),
         ("a/dt=2026-05-03/3f9a1c2b.log", "a/dt=2026-05-04/00ab12ff.log", "b/dt=2026-05-03/3f9a1c2b.log"),

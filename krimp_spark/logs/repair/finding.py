@@ -19,7 +19,7 @@ from krimp_spark.settings.logs import Gap
 
 _LEAST_SECTION, _LEAST_SERVER = 0.01, 0.03  # shares of the views
 _LEAST_DROP, _LEAST_SECTION_DROP = 0.22, 0.7
-_EDGE_HOURS, _LEAST_VIEWS = 1.5, 50
+_EDGE_HOURS, LEAST_VIEWS = 1.5, 50
 
 
 class Sign(StrEnum):
@@ -51,7 +51,7 @@ class Findings(NamedTuple):
 def find_losses(timeline: Timeline, declared: Sequence[Gap]) -> Findings:
     """Return those that no declared gap, and no wider finding, accounts for."""
     views, found = timeline.counts(Series.VIEWS), Findings([], [])
-    if views.sum() < _LEAST_VIEWS:
+    if views.sum() < LEAST_VIEWS:
         return found
 
     def note(sign: Sign, gap: Gap) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, fields
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from krimp_spark.kernels.dictionaries import counted
 from krimp_spark.logs.sessions.building import seconds_of
@@ -16,12 +17,14 @@ _KINDS = "sessions", "in_gaps", "without_agent", "cut"
 
 @dataclass
 class SessionCounts:
-    """`by_hour` counts the kept sessions of each kind, and their "views".
+    """`by_hour` counts the kept sessions of each kind, and the "added_views" of a repair.
 
     The others count sessions, and views, by their reason.
     """
 
-    by_hour: dict[str, Counter[int]] = field(default_factory=lambda: {kind: Counter() for kind in (*_KINDS, "views")})
+    by_hour: dict[str, Counter[int]] = field(
+        default_factory=lambda: {kind: Counter() for kind in (*_KINDS, "added_views")}
+    )
     by_reason: Counter[Reason] = field(default_factory=Counter)
     views_by_reason: Counter[Reason] = field(default_factory=Counter)
     sessions_by_origin: Counter[str] = field(default_factory=Counter)
@@ -40,8 +43,9 @@ class SessionCounts:
             counts.by_hour[kind].update(dict(zip(distinct.tolist(), sizes.tolist(), strict=True)))
         if "origin" in sessions.schema.names:  # only a repair needs more
             is_kept = batch.views["reason"].to_numpy() == Reason.NONE
-            distinct, sizes = np.unique(seconds_of(batch.views)[is_kept] // 3600, return_counts=True)
-            counts.by_hour["views"].update(dict(zip(distinct.tolist(), sizes.tolist(), strict=True)))
+            is_added = is_kept & np.array(pc.not_equal(batch.views["origin"], "logged"))
+            distinct, sizes = np.unique(seconds_of(batch.views)[is_added] // 3600, return_counts=True)
+            counts.by_hour["added_views"].update(dict(zip(distinct.tolist(), sizes.tolist(), strict=True)))
             counts.sessions_by_origin = counted(sessions["origin"].filter(reasons == Reason.NONE).dictionary_encode())
             counts.views_by_origin = counted(batch.views["origin"].filter(is_kept))
         return counts

@@ -60,7 +60,8 @@ def finish_uploads(folder: StoreLocation) -> None:
 def publish(draft: StoreLocation) -> None:
     """Put in place a draft whose uploads are finished. This can be interrupted anywhere, and started again.
 
-    The manifests go first. They list the new parts, so for a reader that is the moment of the change.
+    The manifests go first. They list the new parts, so for a reader that is the moment of the change. The
+    product's own readers follow each table's list of parts, which changes next. The old parts outlast both.
     """
     output, small = draft.published, [each for each in draft.objects() if not is_hidden(each.name)]
     kept = {each.published for each in small}
@@ -78,11 +79,11 @@ def discard(draft: StoreLocation) -> None:
     output, start, small = draft.published, _name_start(draft), list(draft.objects())
     if not small:  # some stores go on listing a folder that is empty
         return
-    if source_draft(output) != draft:
+    if not (source := source_draft(output)) or source.name != draft.name:
         delete_objects([each for each in output.objects() if each.name.startswith(start)])
     with suppress(StoreError):  # unfinished uploads cost only money, so a role that may not list them need not fail
         request(output.uri, lambda store, key: store.abandon_uploads(f"{key}/", start))
-    for files in _manifests_first(small):
+    for files in _manifests_first(small):  # models are read from a draft for as long as it has its manifest
         delete_objects(files)
 
 
