@@ -36,7 +36,7 @@ test-stores: .venv/installed-test stores-install java
 	$(BIN)/pytest -m stores
 
 test-oldest-spark: .venv-oldest-spark/installed java
-	.venv-oldest-spark/bin/pytest -m end_to_end
+	.venv-oldest-spark/bin/pytest -m 'end_to_end and jvm'
 
 benchmark-install: .venv/installed-benchmark
 
@@ -66,7 +66,7 @@ benchmark-install: .venv/installed-benchmark
 
 .venv-oldest-spark/installed: pyproject.toml | prerequisites
 	@$(PYTHON) -m venv .venv-oldest-spark
-	@.venv-oldest-spark/bin/pip install --quiet --disable-pip-version-check --editable . 'pyspark==4.1.*' chispa duckdb psutil pytest pytest-xdist
+	@.venv-oldest-spark/bin/pip install --quiet --disable-pip-version-check --editable . 'pyspark==4.1.*' chispa duckdb polars psutil pytest pytest-xdist
 	@touch $@
 
 prerequisites:

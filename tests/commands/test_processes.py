@@ -1,5 +1,6 @@
 """The product as users start it: in a process of its own, with its own Spark or none."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -81,7 +82,7 @@ def test_a_locale_that_is_not_utf8_changes_nothing(cli, start, tmp_path, master)
 def test_a_failure_in_the_jvm_prints_only_the_message(start, tmp_path, options, cause):
     (tmp_path / "a.log.gz").write_bytes(b"\x1f\x8b\x08\0\0\0\0\0\0\3\xcb")
     finished = start("krimp-spark", "sessionise", "a.log.gz", "--output", "out", *options)
-    lines = [line for line in finished.stderr.splitlines() if not line.endswith(" s)") and " tasks)" not in line]
+    lines = [line for line in finished.stderr.splitlines() if not re.search(r"\(\d+ s[,)]", line)]  # not progress
     assert finished.returncode == 1
     assert cause in lines[0]
     assert len(lines) <= 2

@@ -59,6 +59,7 @@ def test_a_day_is_suspect_until_its_late_file_comes_and_is_then_run_again(schedu
     assert [schedule.run(day) for day in (1, 2, 3)] == [("complete", []), ("suspect", ["web2/log"]), ("complete", [])]
     assert schedule.outdated() == []
     schedule.deliver("web2/2024-05-02.log")
+    schedule.run(4)  # the next daily run, which puts the late file in the index
     assert (schedule.status(*schedule.window(2)), schedule.outdated()) == ([], [1, 2, 3])
     assert [schedule.run(day) for day in (1, 2, 3)] == [("complete", [])] * 3
     assert schedule.outdated() == []
