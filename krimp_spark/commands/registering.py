@@ -71,7 +71,7 @@ def _refuse_part_of_a_day(sessions: DataFrame, name: str) -> None:
     if "start" not in sessions.columns or not spark.catalog.tableExists(name) or DAY not in spark.table(name).columns:
         return
     spans = sessions.groupBy(DAY).agg(F.min("start").alias("(first)"), F.max("start").alias("(last)"))
-    is_near = F.col("start").between(F.col("(first)") - _TOLERANCE, F.col("(last)") + _TOLERANCE)
+    is_near = F.col("start").between(F.col("(first)") - F.lit(_TOLERANCE), F.col("(last)") + F.lit(_TOLERANCE))
     if lost := spark.table(name).join(spans, DAY).where(~is_near).select(DAY).first():
         raise InputError(
             f"The result was written, but it covers only part of {lost[0]}, and would replace all of that day in "

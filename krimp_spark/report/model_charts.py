@@ -40,7 +40,7 @@ def patterns(code_table: CodeTable, vocabulary: Vocabulary, bins: Mapping[str, B
     members = own.keep_entries(vocabulary.is_member[own.items])
     if (members.lengths > 1).any():  # what matters in sessions is the pages, whatever goes with them
         for at in np.flatnonzero(members.lengths > 1):
-            usages[in_words(members.at(at))] += int(own.counts[at])
+            usages[in_words(members.at(int(at)))] += int(own.counts[at])
     else:
         leading = np.argsort(-own.counts * own.lengths, kind="stable")[:_MOST_PATTERNS]
         usages.update({in_words(own.at(at)): int(own.counts[at]) for at in leading})
