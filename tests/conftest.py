@@ -4,6 +4,8 @@ import uuid
 
 # Kernels do not check their indexes in production. Workers inherit this, so they all do in tests.
 os.environ["NUMBA_BOUNDSCHECK"] = "1"
+# The tests' JVMs do too little work to repay the time that Java's optimising compiler takes.
+os.environ["SPARK_SUBMIT_OPTS"] = "-XX:TieredStopAtLevel=1 -Dspark.executor.extraJavaOptions=-XX:TieredStopAtLevel=1"
 
 import pytest
 import servers

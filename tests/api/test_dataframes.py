@@ -46,7 +46,6 @@ def adaptive(request, spark):
         spark.conf.unset(f"spark.sql.adaptive.{key}")
 
 
-@pytest.mark.end_to_end
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("imputer", IMPUTERS)
 def test_every_row_comes_back_once(rows, adaptive, shape, imputer):
@@ -55,6 +54,7 @@ def test_every_row_comes_back_once(rows, adaptive, shape, imputer):
     assert filled["kind" if imputer == "krimp" else "x"].notna().all()
 
 
+@pytest.mark.end_to_end
 def test_the_result_rests_on_the_rows_and_not_on_their_partitions(rows):
     twice = rows.union(rows)
     one, other = (KrimpImputer().fit_transform(frame) for frame in (twice, twice.repartition(3, "k")))

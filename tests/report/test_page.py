@@ -2,7 +2,6 @@ import re
 from html.parser import HTMLParser
 
 import pyarrow.parquet as pq
-import pytest
 from examples import pets
 
 from krimp_spark.demo import site
@@ -25,7 +24,6 @@ class Page(HTMLParser):
         self.text += data
 
 
-@pytest.mark.end_to_end
 def test_a_runs_report_tells_it_all_and_keeps_paths_as_text(cli, tmp_path):
     (log := tmp_path / "a.log").write_text("".join(site.logged(site.visits(1500))).replace("/shop/cart", HOSTILE))
     result = cli.succeeds(

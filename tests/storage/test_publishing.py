@@ -102,7 +102,6 @@ def test_a_lease_expires_and_its_holder_may_then_not_publish(tmp_path, monkeypat
     assert content(output) == b"successor"
 
 
-@pytest.mark.end_to_end
 @pytest.mark.parametrize("ansi", ["true", "false"])
 def test_another_file_system_gives_the_local_result_with_ansi_on_or_off(ansi, cli, spark, store, tmp_path):
     (tmp_path / "a.log").write_text("".join(site.logged(site.visits(400))))
