@@ -33,13 +33,15 @@ class _Axis(NamedTuple):
 
     hours: Ints  # since 1970
     local_hours: Ints  # the same on the local clock
+    past_the_hour: int  # seconds; in a zone such as India's, those hours start at half past
     period: int  # the hours in a point
 
     @classmethod
     def of(cls, hours: Ints, zone: str) -> _Axis:
         local = pd.to_datetime(hours * HOUR, unit="s", utc=True).tz_convert(zone).tz_localize(None)
         period = next((period for period in _PERIODS if len(hours) <= _MOST_POINTS * period), max(_PERIODS))
-        return cls(hours, local.as_unit("s").asi8 // HOUR, period)
+        local_hours, seconds = np.divmod(local.as_unit("s").asi8, HOUR)
+        return cls(hours, local_hours, int(seconds[0]), period)
 
     def sums(self, by_hour: Floats) -> Floats:
         return np.bincount(np.unique(self.local_hours // self.period, return_inverse=True)[1], by_hour)
@@ -47,7 +49,7 @@ class _Axis(NamedTuple):
     def starts(self) -> list[datetime]:
         """Return what the local clock shows at the start of each point."""
         periods = np.unique(self.local_hours // self.period).tolist()
-        return [datetime.fromtimestamp(number * self.period * HOUR, UTC) for number in periods]
+        return [datetime.fromtimestamp(number * self.period * HOUR + self.past_the_hour, UTC) for number in periods]
 
     def ticks(self) -> dict[int, str]:
         """Name some of the points at which a day starts or, in a short log, some hours."""

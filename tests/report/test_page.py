@@ -1,11 +1,13 @@
 import re
 from html.parser import HTMLParser
 
+import numpy as np
 import pyarrow.parquet as pq
 from examples import pets
 
 from krimp_spark.demo import site
 from krimp_spark.report.outcome import Outcome
+from krimp_spark.report.timeline import _Axis
 
 HOSTILE = "/shop/<script>alert(1)</script>'><img/src=x>"
 
@@ -76,3 +78,8 @@ def test_a_tables_report_shows_km_by_iteration(cli, tmp_path):
     pq.write_table(pets(600, missing=0.1)[1], table := tmp_path / "pets.parquet")
     result = cli.succeeds("impute", table, "--method", "km")
     assert f"{min(result.manifest['metrics']['km_bits']):,.0f}" in Page(result.folder).text.partition("KM's size")[2]
+
+
+def test_hours_are_labelled_as_a_clock_with_a_half_hour_offset_shows_them():
+    starts = _Axis.of(np.arange(3), "Asia/Kolkata").starts()
+    assert [f"{time:%H:%M}" for time in starts] == ["05:30", "06:30", "07:30"]
