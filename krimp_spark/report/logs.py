@@ -84,7 +84,7 @@ def _lines_section(counts: dict[str, Any]) -> Section:
     details = {
         "rejected": "The folder rejects/ gives the file, the line and the reason for the {} that could not be read.",
         "files_outside_window": "The index showed that {} lay outside the window, so they were not read.",
-        "in_gaps": "A declared gap overlaps {} in the log.",
+        "in_gaps": "The log has {} in the hours in which a whole section was lost.",
         "cut": "Activity that lasted longer than logs.max_session_hours was cut into {}.",
         "robots_by_rate": "The limit logs.max_views_per_minute left out {}.",
         "robots_imputed": "The folder robots/ has {} without an agent that behaved as robots do, and were left out.",

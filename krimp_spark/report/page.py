@@ -11,6 +11,8 @@ from krimp_spark import __version__
 from krimp_spark.report.content import Chart, Section, Topic
 from krimp_spark.report.outcome import Outcome
 
+_LAST_TICK = 0.92  # of the width; a label further to the right would be cut off
+
 
 class Plot(NamedTuple):
     """A chart of lines in a box of 100 by 100, as SVG's lists of points."""
@@ -54,7 +56,8 @@ def _plot(chart: Chart) -> Plot:
     band = points[-2] + points[-1][::-1] if chart.band else []
     ticks = chart.ticks or {at: chart.labels[at] for at in range(0, n_points, -(-n_points // 4))}
     lines = [" ".join(own) for own in points[: len(chart.series)]]
-    return Plot(lines, " ".join(band), levels, {round(100 * at / n_points, 2): text for at, text in ticks.items()})
+    places = {round(100 * at / n_points, 2): text for at, text in ticks.items() if at <= _LAST_TICK * n_points}
+    return Plot(lines, " ".join(band), levels, places)
 
 
 def _round_levels(low: float, high: float, least_step: float) -> list[float]:

@@ -55,7 +55,7 @@ class _Axis(NamedTuple):
         """Name some of the points at which a day starts or, in a short log, some hours."""
         starts = self.starts()
         names = {at: f"{time.day} {time:%b}" for at, time in enumerate(starts) if not time.hour}
-        if len(names) < 4:
+        if len(names) < 2:
             step = next(step for step in (1, 3, 6, 12, 24) if len(starts) <= _MOST_TICKS * step or step == 24)
             names = {at: names.get(at, f"{time:%H:%M}") for at, time in enumerate(starts) if not time.hour % step}
         return dict(list(names.items())[:: -(-len(names) // _MOST_TICKS)])
