@@ -1,6 +1,6 @@
 """`python -m krimp_spark.demo.warm_up` compiles the kernels into the package, for an environment or an image.
 
-Executors with a processor of the same kind then load them, which saves each a minute or two.
+Executors with a processor of the same kind then load them, which saves each a few minutes.
 """
 
 import os
