@@ -72,6 +72,17 @@ def test_fills_obey_sums_orderings_and_lookups(imputer):
     )
 
 
+@BOTH
+def test_a_lookup_holds_for_keys_outside_the_sample(imputer):
+    random = np.random.default_rng(0)
+    product = random.integers(12_000, size=40_000)
+    rows = pd.DataFrame({"product_id": product, "price": product * 7919 % 31})
+    holes = rows.assign(price=holed(rows).price)
+    filled = imputer(imputations=1).fit_transform(holes)
+    is_shown = rows.product_id.isin(holes.dropna().product_id)
+    assert filled.price[is_shown].tolist() == rows.price[is_shown].tolist()
+
+
 def test_a_key_and_what_it_determines_agree_whichever_is_lost():
     random = np.random.default_rng(0)
     postcode = random.integers(400, size=4000)

@@ -17,11 +17,11 @@ _LEAST_REPEATS = 0.2  # the share of the rows whose key an earlier row has too
 
 
 class Lookup(NamedTuple):
-    """For each value of the column `key`: how many sampled rows had it, and what the determined columns held there."""
+    """For each value of the column `key`, what the determined columns hold beside it."""
 
     key: str
-    values: list[str]
-    counts: list[int]
+    values: list[str]  # those of the sample come first
+    counts: list[int]  # how many sampled rows had each of those
     determined: dict[str, list[str | None]]  # None where that column was never seen beside the value
 
     def __str__(self) -> str:
@@ -104,12 +104,12 @@ def _agree(keys: Ints, n_keys: int, codes: Ints, targets: Ints) -> Flags:
 
 @kernel
 def _redraw_conflicts(table: Ints, counts: Ints, rows: Ints, quantiles: Floats, chosen: Ints) -> None:
-    """`table` [entry, column] and `rows` [row, column] hold codes. A row that no entry suits keeps its own."""
-    reach = np.empty(len(table))
+    """`table` [entry, column] and `rows` [row, column] hold codes. A row that no sampled entry suits keeps its own."""
+    reach = np.empty(len(counts))
     for row, entry in enumerate(chosen):
         if entry >= 0 and _conflicts(table[entry], rows[row]):
             total = 0.0
-            for option in range(len(table)):
+            for option in range(len(counts)):
                 total += counts[option] * (not _conflicts(table[option], rows[row]))
                 reach[option] = total
             if total:

@@ -9,12 +9,14 @@ import pyarrow.compute as pc
 
 from krimp_spark.kernels.arrays import Flags, Floats, Words
 from krimp_spark.kernels.randomness import uniforms
+from krimp_spark.partitions.interface import Partitions
 from krimp_spark.tables.columns import with_columns
 from krimp_spark.tables.numbers import Field, is_amount, read_numbers, with_numbers
 from krimp_spark.tables.relations.equations import Equation, Numbers, find_equations
 from krimp_spark.tables.relations.lookups import Lookup, find_lookups
 from krimp_spark.tables.relations.orderings import Ordering, find_orderings, without_implied
 from krimp_spark.tables.relations.solving import System, solve
+from krimp_spark.tables.relations.unsampled import with_unsampled_keys
 from krimp_spark.tables.steps import rounded, step_of
 from krimp_spark.tables.times import are_local_midnights, is_moment, is_time, nearest_midnights
 
@@ -69,6 +71,10 @@ class Relations(NamedTuple):
             stored["midnights"],
         )
 
+    def with_keys_of(self, batches: Partitions[pa.RecordBatch]) -> Relations:
+        """Extend the lookups to the whole table, of which they have seen only a sample."""
+        return self._replace(lookups=with_unsampled_keys(self.lookups, batches)) if self.lookups else self
+
     def as_json(self) -> dict[str, Any]:
         listed = {name: [each._asdict() for each in getattr(self, name)] for name in self._fields[:3]}
         domains = {name: each._asdict() for name, each in self.domains.items()}
@@ -97,7 +103,7 @@ class Relations(NamedTuple):
         for name in self.midnights:
             if pa.types.is_timestamp(filled[name].type) and filled[name].type.tz:
                 filled = _with_cells(filled, name, is_open[name], nearest_midnights(filled[name]))
-        # An equation takes precedence, since a lookup knows only the keys of the sample.
+        # An equation takes precedence, since it holds for keys that a lookup has never seen too.
         lookups = [each for each in self.lookups if each.key in is_open]
         in_equations = {name: is_open[name].copy() for each in self.equations for name in each.factors}
         for lookup in lookups:

@@ -6,8 +6,11 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from krimp_spark.partitions.threads import Threads
+from krimp_spark.tables.relations.lookups import Lookup
 from krimp_spark.tables.relations.relations import Relations
 from krimp_spark.tables.relations.solving import System, solve
+from krimp_spark.tables.relations.unsampled import with_unsampled_keys
 
 
 def found(share=0.25, **columns):
@@ -53,6 +56,19 @@ def test_orderings_and_lookups_are_named_once(random):
     columns = {"low": low, "middle": middle, "high": middle + random.geometric(0.001, 900)}
     relations = found(**columns, town=[f"t{each}" for each in town], land=np.where(town < 9, "x", "y"))
     assert relations.in_words() == ["low <= middle", "middle < high", "town determines land"]
+
+
+@pytest.mark.parametrize("batch_rows", [2, 9])
+def test_a_lookup_gains_each_unsampled_key_with_its_commonest_value(batch_rows):
+    sampled = Lookup("code", ["N1", "N2"], [5, 1], {"town": ["Malmö", None]})
+    codes = ["N1", "n2", "N3", "N3", "N3", "N4", "N5", None, "N3"]
+    towns = ["Lund", "Lund", "Ystad", "Yztad", "Ystad", "MALMO", None, "Lund", None]
+    parts = pa.table({"code": codes, "town": towns}).to_batches(batch_rows)
+    batches = Threads().read(parts, lambda part: [part], [1] * len(parts))
+    (lookup,) = with_unsampled_keys([sampled], batches)
+    assert (lookup.values[:2], lookup.counts) == (sampled.values, sampled.counts)
+    towns_by_code = dict(zip(lookup.values, lookup.determined["town"], strict=True))
+    assert towns_by_code == {"N1": "Malmö", "N2": "Lund", "N3": "Ystad", "N4": "Malmö"}
 
 
 def test_any_holes_in_a_row_that_could_obey_are_made_to(random):
