@@ -234,6 +234,7 @@ class Bench:
             os.sched_setaffinity(0, cores)
             self.command(f"`run`, 5M lines, pair {pair}", "run", logs, peer=("one core", alone))
         self.command("`run`, 50M lines", "run", generated.write_log(self.scratch / "50M", 50_000_000))
+        row("Its report", *[""] * 5, f"{(self.output / 'report.html').stat().st_size / 1e6:.2f} MB")
 
 
 def scores_of(truth: pd.DataFrame, holes: pd.DataFrame, filled: pd.DataFrame) -> str:
