@@ -25,7 +25,7 @@ class Repaired(NamedTuple):
 
     sessions: Mapping[int, int]  # by hour
     added_views: Mapping[int, int]  # by hour
-    margins: Mapping[str, Mapping[int, tuple[int, int]]]  # by metric and local day: its interval's reach down and up
+    margins: Mapping[str, Mapping[int, tuple[int, int]]]  # by metric and local day: the 95% margins below and above
 
 
 class _Axis(NamedTuple):
@@ -43,12 +43,18 @@ class _Axis(NamedTuple):
         local_hours, seconds = np.divmod(local.as_unit("s").asi8, HOUR)
         return cls(hours, local_hours, int(seconds[0]), period)
 
+    def points(self) -> Ints:
+        """Return the point to which each hour belongs. In an hourly chart, an hour that the clock repeats has two."""
+        periods = self.hours if self.period == 1 else self.local_hours // self.period
+        return np.unique(periods, return_inverse=True)[1]
+
     def sums(self, by_hour: Floats) -> Floats:
-        return np.bincount(np.unique(self.local_hours // self.period, return_inverse=True)[1], by_hour)
+        return np.bincount(self.points(), by_hour)
 
     def starts(self) -> list[datetime]:
         """Return what the local clock shows at the start of each point."""
-        periods = np.unique(self.local_hours // self.period).tolist()
+        first_hours = self.local_hours[np.unique(self.points(), return_index=True)[1]]
+        periods = (first_hours // self.period).tolist()
         return [datetime.fromtimestamp(number * self.period * HOUR + self.past_the_hour, UTC) for number in periods]
 
     def ticks(self) -> dict[int, str]:
@@ -91,7 +97,7 @@ def timeline_section(
         for gap in (*gaps, *(each.gap for each in found.losses))
         if gap.seconds[0] < (hours[-1] + 1) * HOUR and gap.seconds[1] > hours[0] * HOUR
     ]
-    section.paragraphs.append(_legend(marks, zone, bool(repaired)))
+    section.paragraphs.append(_legend(marks, zone, bool(repaired)) + _short_ends(axis))
     labels = [f"{time.day} {time:%b %Y}" + f" {time:%H:%M}" * (axis.period < 24) for time in axis.starts()]
     for name in _SERIES:
         series, band = {"logged": axis.sums(logged[name])}, None
@@ -105,7 +111,7 @@ def timeline_section(
 
 
 def void_notes(timeline: Timeline) -> Iterator[str]:
-    """The timeline leaves out weeks without a view. Those matter unless one side has only stray lines."""
+    """Name each long stretch of empty days that the timeline leaves out, unless only a few lines lie beyond it."""
     so_far = np.cumsum(timeline.counts(Series.VIEWS).reshape(len(timeline.days), DAY // timeline.width).sum(axis=1))
     for at in np.flatnonzero(np.diff(timeline.days) > 1):
         if min(so_far[at], so_far[-1] - so_far[at]) >= LEAST_VIEWS:
@@ -116,8 +122,13 @@ def void_notes(timeline: Timeline) -> Iterator[str]:
 def _with_band(
     axis: _Axis, name: str, logged_views: Floats, repaired: Repaired
 ) -> tuple[Floats, tuple[list[float], list[float]]]:
-    """Intervals are known by day. A part of a day gets the square root of its share of the added views."""
-    sessions, added = (np.array([own.get(hour, 0) for hour in axis.hours]) for own in repaired[:2])
+    """Return the repaired counts of each point, and the lower and upper ends of their intervals.
+
+    Intervals are known by day. A part of a day gets the square root of its share of the day's added views, because
+    the error of a count grows with its square root.
+    """
+    by_hour = repaired.sessions, repaired.added_views
+    sessions, added = (np.array([own.get(hour, 0) for hour in axis.hours]) for own in by_hour)
     counts = axis.sums(sessions if name == "sessions" else logged_views + added)
     days, day_of_hour = np.unique(axis.local_hours // 24, return_inverse=True)
     weights = np.where(np.bincount(day_of_hour, added)[day_of_hour] > 0, added, 1)
@@ -125,6 +136,13 @@ def _with_band(
     margins = np.array([repaired.margins[name].get(day, (0, 0)) for day in days])[day_of_hour].T
     down, up = (axis.sums(own * shares) / np.sqrt(np.clip(axis.sums(shares), 1e-9, 1)) for own in margins)
     return counts, (np.rint(np.maximum(counts - down, 0)).tolist(), np.rint(counts + up).tolist())
+
+
+def _short_ends(axis: _Axis) -> str:
+    """Explain the dip where the log starts or ends within a point, which would otherwise look like a loss."""
+    n_hours = np.bincount(axis.points())
+    ends = [name for name, at in (("first", 0), ("last", -1)) if n_hours[at] < axis.period]
+    return f" The log covers only a part of the {' and the '.join(ends)} point." if ends else ""
 
 
 def _legend(marks: Sequence[Mark], zone: str, is_repaired: bool) -> str:

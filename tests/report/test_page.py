@@ -7,7 +7,7 @@ from examples import pets
 
 from krimp_spark.demo import site
 from krimp_spark.report.outcome import Outcome
-from krimp_spark.report.timeline import _Axis
+from krimp_spark.report.timeline import _Axis, _short_ends
 
 HOSTILE = "/shop/<script>alert(1)</script>'><img/src=x>"
 
@@ -83,3 +83,15 @@ def test_a_tables_report_shows_km_by_iteration(cli, tmp_path):
 def test_hours_are_labelled_as_a_clock_with_a_half_hour_offset_shows_them():
     starts = _Axis.of(np.arange(3), "Asia/Kolkata").starts()
     assert [f"{time:%H:%M}" for time in starts] == ["05:30", "06:30", "07:30"]
+
+
+def test_an_hour_that_the_clock_repeats_makes_no_spike():
+    first = int(np.datetime64("2024-10-26T23", "h").astype(int))
+    axis = _Axis.of(first + np.arange(4), "Europe/Oslo")
+    assert [start.hour for start in axis.starts()] == [1, 2, 2, 3]
+    assert axis.sums(np.ones(4)).tolist() == [1, 1, 1, 1]
+
+
+def test_a_point_that_the_log_covers_only_in_part_is_explained():
+    assert _short_ends(_Axis.of(np.arange(300), "UTC")) == ""
+    assert "a part of the last point" in _short_ends(_Axis.of(np.arange(301), "UTC"))
