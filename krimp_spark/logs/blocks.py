@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from krimp_spark.kernels.arrays import starts_of
+from krimp_spark.logs import clocks
 from krimp_spark.logs.formats import keys
 from krimp_spark.logs.formats.grammar import grammar
 from krimp_spark.logs.formats.known import IIS
@@ -49,6 +50,7 @@ class LineSummary(NamedTuple):
     first_reject: Reject | None = None
     directive: str = ""  # the one in force at the end
     profile: LogProfile = LogProfile()
+    quarters: clocks.Quarters = frozendict()  # of any hour that a local clock repeated
 
     def then(self, later: LineSummary) -> LineSummary:
         """Return the summary of these lines followed by the later ones."""
@@ -59,6 +61,7 @@ class LineSummary(NamedTuple):
             self.first_reject or reject,
             later.directive or self.directive,
             self.profile.merge(later.profile),
+            clocks.joined_quarters(self.quarters, later.quarters, self.n_lines),
         )
 
 
@@ -110,7 +113,14 @@ def parse_runs(runs: Iterable[Run], options: ParseOptions) -> Iterator[ParsedBlo
 def _block(runs: list[Run], options: ParseOptions) -> ParsedBlock:
     lines = pa.concat_arrays([run.lines for run in runs]) if runs[1:] else runs[0].lines
     places = starts_of(np.array([len(run.lines) for run in runs]))
-    run_places = [RunPlace(slice(*places[at : at + 2]), run.split[1] + run.first_line) for at, run in enumerate(runs)]
+    run_places = [
+        RunPlace(
+            slice(*places[at : at + 2]),
+            run.split[1] + run.first_line,
+            clocks.counted_from(run.first_line, options.second_passes.get(run.split, {})),
+        )
+        for at, run in enumerate(runs)
+    ]
     classified, parsed = classify_lines(lines, options, run_places), []
     rejects = np.searchsorted(classified.rejected, places).tolist()
     for at, (run, place, profile) in enumerate(zip(runs, places.tolist(), classified.profiles, strict=False)):
@@ -118,7 +128,7 @@ def _block(runs: list[Run], options: ParseOptions) -> ParsedBlock:
         if n_rejected:
             line = int(classified.rejected[rejects[at]])
             reject = Reject(line - place, classified.reasons[rejects[at]].as_py(), lines[line].as_py()[:_SHOWN_BYTES])
-        summary = LineSummary(len(run.lines), n_rejected, reject, run.directive, profile)
+        summary = LineSummary(len(run.lines), n_rejected, reject, run.directive, profile, classified.quarters[at])
         parsed.append(ParsedRun(run.split, run.first_line, place, summary))
     names = {pair for run in runs for pair in (run.columns or _json_keys(run, options)).items()}
     return ParsedBlock(parsed, classified, names)

@@ -108,16 +108,22 @@ def parse_logs(logs: Logs, whole: LogProfile | None = None) -> ParsedLogs:
 def _parse(
     logs: Logs, uris: set[str], is_mixed: bool, directives: dict[SplitName, str]
 ) -> tuple[Partitions[ParsedBlock], LogSummary, window.Span]:
-    """Parse until each split of a W3C file has started under the directive before it, and add those to `directives`."""
-    parse = partial(parse_runs, options=ParseOptions(logs.settings, "", is_mixed, logs.history_days, logs.sections))
+    """Parse until each split has had the context that the rest of its file gives it.
+
+    That is the W3C directive before it, which is added to `directives`, and the second pass of any repeated hour.
+    """
+    options = ParseOptions(logs.settings, "", is_mixed, logs.history_days, logs.sections)
     while True:
+        parse = partial(parse_runs, options=options)
         (first, *others), skipped = logs.runs(uris, dict(directives))
         blocks = first.stream(parse).cache(*(runs.stream(parse) for runs in others))
         summary = LogSummary.gather(blocks)
         needed = {split: own.directive for split, own in summary.before.items() if own.directive != EVENTS}
-        if all(directives.get(split, "") == directive for split, directive in needed.items()):
+        had_directives = all(directives.get(split, "") == directive for split, directive in needed.items())
+        if had_directives and options.second_passes == summary.second_passes():
             return blocks, summary, skipped
         directives |= needed
+        options = options._replace(second_passes=summary.second_passes())
         blocks.release()
 
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from typing import NamedTuple
 
+from krimp_spark.logs import clocks
 from krimp_spark.logs.blocks import LineSummary, ParsedBlock
 from krimp_spark.logs.sessions.views import LineCounts
 from krimp_spark.partitions.interface import Partitions
@@ -33,6 +34,15 @@ class LogSummary(NamedTuple):
             before.setdefault(split, files[split[0]])
             files[split[0]] = files[split[0]].then(summary)
         return cls(counts, before, dict(files), names)
+
+    def second_passes(self) -> dict[SplitName, clocks.SecondPasses]:
+        """Return where the clock passes through a repeated hour again, for each split of the files that show it."""
+        by_file = {uri: clocks.second_passes(file.quarters) for uri, file in self.files.items()}
+        return {
+            split: clocks.counted_from(before.n_lines, by_file[split[0]])
+            for split, before in self.before.items()
+            if by_file[split[0]]
+        }
 
 
 def _joined(earlier: _Runs, later: _Runs) -> _Runs:

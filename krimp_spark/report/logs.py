@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from textwrap import shorten
 from typing import Any
 
-from krimp_spark.logs import window
+from krimp_spark.logs import clocks, window
 from krimp_spark.logs.formats.keys import ROLES
 from krimp_spark.logs.parsing import ParsedLogs
 from krimp_spark.logs.pipeline import Sessionised
@@ -122,6 +122,11 @@ def input_notes(parsed: ParsedLogs, settings: Settings) -> Iterator[str]:
         )
     if counts.n_taken_for_utc:
         yield "HAProxy's times name no zone, and were taken for UTC. If its clock is another, pass --time-zone."
+    if any(file.quarters and not clocks.second_passes(file.quarters) for file in parsed.summary.files.values()):
+        yield (
+            "The clock repeated an hour when summer time ended, and the order of some lines does not show in which "
+            "pass they were logged. They count in the first, so do not declare the second as a gap."
+        )
     if n_views := counts.n_without_status:
         yield f"{n_views:,} page views come from lines with no status, so failed requests among them are counted."
     if parsed.whole.is_mixed:

@@ -6,7 +6,7 @@ explains the rows and their kinds. The last verdict comes after the shuffle, in 
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import NamedTuple
 
@@ -14,17 +14,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from krimp_spark.errors import InputError
 from krimp_spark.kernels import globs
 from krimp_spark.kernels.arrays import Flags, Ints, Words
 from krimp_spark.kernels.dictionaries import compacted, only, per_line, relabelled, with_labels
 from krimp_spark.kernels.hashing import combined
 from krimp_spark.kernels.randomness import text_hashes
-from krimp_spark.logs import window
+from krimp_spark.logs import clocks, window
 from krimp_spark.logs.formats import variables as v
 from krimp_spark.logs.formats.grammar import grammar
 from krimp_spark.logs.formats.known import IIS
-from krimp_spark.logs.formats.parser import HAS_OFFSET, LOCAL, NO_STATUS, READ, UTC_UNLESS_TOLD, Requests, parse
+from krimp_spark.logs.formats.parser import NO_STATUS, READ, UTC_UNLESS_TOLD, Requests, parse
 from krimp_spark.logs.profiles import LogProfile, most_often
 from krimp_spark.logs.sessions import channels, duplicates, pages, rows, visitors
 from krimp_spark.logs.sessions.agents import classify, spelt_out
@@ -32,6 +31,7 @@ from krimp_spark.logs.sessions.filters import PARTIAL_CONTENT, judge
 from krimp_spark.logs.sessions.hosts import host_name, served_host
 from krimp_spark.logs.sessions.reasons import Reason
 from krimp_spark.settings.logs import LogSettings
+from krimp_spark.storage.text import SplitName
 
 _NO_ROW = -1
 _BUSIEST = 8  # so many of the busiest clients are counted, to tell whether one is a proxy
@@ -62,6 +62,7 @@ class ParseOptions(NamedTuple):
     is_mixed: bool = False  # some views have an agent and some lack one, so agents are no part of a visitor's key
     history_days: int = 0  # before the window, for `repair` to learn from
     sections: tuple[str, ...] = ()  # globs of lost pages; a trace that matches keeps its path, as it may be lost too
+    second_passes: Mapping[SplitName, clocks.SecondPasses] = {}  # with lines counted from the split's first
 
 
 class RunPlace(NamedTuple):
@@ -69,6 +70,7 @@ class RunPlace(NamedTuple):
 
     lines: slice  # in the batch
     offset: int = 0  # a number that differs for each run of the file
+    second_passes: clocks.SecondPasses = frozendict()  # with lines counted from the run's first
 
 
 class Classified(NamedTuple):
@@ -77,6 +79,7 @@ class Classified(NamedTuple):
     reasons: pa.Array  # why each of those fits no format
     counts: LineCounts
     profiles: list[LogProfile]  # one for each run of lines
+    quarters: list[clocks.Quarters]  # likewise
 
 
 class _Lines(NamedTuple):
@@ -96,7 +99,7 @@ class _Lines(NamedTuple):
     agent: Words
 
     @classmethod
-    def of(cls, requests: Requests, options: ParseOptions) -> _Lines:
+    def of(cls, requests: Requests, time: Ints, options: ParseOptions) -> _Lines:
         settings, logged_agents = options.settings, requests.text(v.AGENT)
         naming = pages.Naming.of(settings, options.directive.startswith(IIS))
         (path, by_path), (source, by_source) = (
@@ -107,7 +110,7 @@ class _Lines(NamedTuple):
         agents, verdicts = list(map(classify, texts)), judge(requests, by_path)
         return cls(
             requests,
-            utc_times(requests, settings),
+            time,
             path,
             only(source, by_source == 0),
             relabelled(requests.text(v.REFERRER), host_name),
@@ -130,7 +133,9 @@ def classify_lines(batch: pa.Array, options: ParseOptions, runs: Sequence[RunPla
     """Parse a batch of lines, and decide for each whether it may be a page view, is filtered, or is rejected."""
     settings, (tables, explanations, _) = options.settings, grammar(options.settings, options.directive)
     requests, runs = parse(batch, tables), runs or [RunPlace(slice(0, len(batch)))]
-    lines, is_read = _Lines.of(requests, options), requests.outcome == READ
+    earliest, latest = clocks.utc_readings(requests, settings.time_zone)
+    times = [clocks.chosen_times(earliest[run.lines], latest[run.lines], run.second_passes) for run in runs]
+    lines, is_read = _Lines.of(requests, np.concatenate(times), options), requests.outcome == READ
     kinds = _kinds(
         lines, is_read & window.needed(settings, options.history_days).holds(lines.time // 1000), options.is_mixed
     )
@@ -152,21 +157,10 @@ def classify_lines(batch: pa.Array, options: ParseOptions, runs: Sequence[RunPla
     )
     rejected = np.flatnonzero(requests.outcome >= 0)
     why = pa.DictionaryArray.from_arrays(requests.outcome[rejected], explanations)
-    return Classified(table, rejected, why, counts, list(_profiles(lines, [run.lines for run in runs], options)))
-
-
-def utc_times(requests: Requests, settings: LogSettings) -> Ints:
-    """Return each line's time in milliseconds since 1970 UTC. An hour that the clocks repeat counts as its first."""
-    is_local = requests.zone != HAS_OFFSET
-    if not settings.time_zone and (requests.zone == LOCAL).any():
-        raise InputError(
-            "The logs give times with no offset from UTC. Pass the zone of their clock, as in --time-zone Europe/Oslo."
-        )
-    if not settings.time_zone or not is_local.any():
-        return requests.time
-    local = pa.array(requests.time, pa.timestamp("ms"))
-    zoned = pc.assume_timezone(local, settings.time_zone, ambiguous="earliest", nonexistent="latest")
-    return np.where(is_local, zoned.cast(pa.int64()), requests.time)
+    slices = [run.lines for run in runs]
+    profiles = list(_profiles(lines, slices, options))
+    quarters = [clocks.repeated_quarters(earliest[own], latest[own], lines.reason[own] == 0) for own in slices]
+    return Classified(table, rejected, why, counts, profiles, quarters)
 
 
 def _kinds(lines: _Lines, in_reach: Flags, is_mixed: bool) -> Ints:

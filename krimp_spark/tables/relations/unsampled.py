@@ -1,4 +1,4 @@
-"""The keys that a sample lacks. A lookup is found in a sample, and one pass over all rows then adds its other keys."""
+"""A lookup is discovered from a sample of a table. One pass over all rows then adds the keys that the sample lacks."""
 
 from functools import partial
 
@@ -45,13 +45,14 @@ def _merged(one: Tallies, other: Tallies) -> Tallies:
 
 
 def _added_up(pairs: pa.Table) -> pa.Table:
-    """The limit keeps the first pairs in sorted order, so that the result does not depend on the batches."""
+    """Add up the counts of equal pairs. Beyond `_MOST_PAIRS`, keep the first in sorted order, whatever the batches."""
     sums = pairs.group_by(["key", "value"], use_threads=False).aggregate([("count", "sum")])
     ordered = sums.rename_columns({"count_sum": "count"}).sort_by([("key", "ascending"), ("value", "ascending")])
     return ordered.slice(0, _MOST_PAIRS)
 
 
 def _extended(lookup: Lookup, tallies: Tallies) -> Lookup:
+    """The new keys get no `counts`. Those serve to draw a lost key, for which the sample is representative."""
     by_column = {}
     for name, values in lookup.determined.items():
         rarest_first = tallies[lookup.key, name].sort_by("count").to_pydict()  # so the commonest value is kept
