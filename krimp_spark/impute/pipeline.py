@@ -136,7 +136,7 @@ def _fitted(table: Table, encoding: Encoding, profile: Profile, settings: Settin
     modelled = [name for _, (name, is_set) in encoding.table_columns if not is_set]
     with stage("relations", "Looking for exact relations"), threadpool_limits(1):
         relations, scales = Relations.of(profile.sample, modelled, {}), mixture_scales(profile, encoding, settings)
-        relations = relations if profile.is_whole else relations.with_keys_of(table.batches(list(profile.extents)))
+        relations = relations.with_all_keys(profile, table.batches)
     numbers = [
         at for at, (name, _) in encoding.table_columns if Field(name) in scales and name in encoding.recoding.bins
     ]

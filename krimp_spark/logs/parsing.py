@@ -120,10 +120,11 @@ def _parse(
         summary = LogSummary.gather(blocks)
         needed = {split: own.directive for split, own in summary.before.items() if own.directive != EVENTS}
         had_directives = all(directives.get(split, "") == directive for split, directive in needed.items())
-        if had_directives and options.second_passes == summary.second_passes():
+        second_passes = summary.second_passes()
+        if had_directives and options.second_passes == second_passes:
             return blocks, summary, skipped
         directives |= needed
-        options = options._replace(second_passes=summary.second_passes())
+        options = options._replace(second_passes=second_passes)
         blocks.release()
 
 

@@ -72,7 +72,7 @@ def fit(batches: Partitions[pa.RecordBatch], profile: Profile, settings: Setting
         roles = assign_roles(profile, settings)
         layout, n_kept = roles.layout, max(settings.mcmc.imputations, LEAST_KEPT_DRAWS)
         relations = Relations.of(profile.sample, {each.column for each in layout.fields}, settings.mcmc.bounds)
-        relations = relations if profile.is_whole else relations.with_keys_of(batches)
+        relations = relations.with_all_keys(profile, lambda _: batches)
         sample = _mixture_sample(profile, roles, settings)
     if sample and sample.fields == layout.fields:  # the normal then only gives the mixture its starts
         rows = profile.sample.filter(

@@ -1,6 +1,6 @@
 """Finding a table's relations in a sample of its rows, and imposing them on filled rows."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from krimp_spark.kernels.randomness import uniforms
 from krimp_spark.partitions.interface import Partitions
 from krimp_spark.tables.columns import with_columns
 from krimp_spark.tables.numbers import Field, is_amount, read_numbers, with_numbers
+from krimp_spark.tables.profile import Profile
 from krimp_spark.tables.relations.equations import Equation, Numbers, find_equations
 from krimp_spark.tables.relations.lookups import Lookup, find_lookups
 from krimp_spark.tables.relations.orderings import Ordering, find_orderings, without_implied
@@ -71,9 +72,14 @@ class Relations(NamedTuple):
             stored["midnights"],
         )
 
-    def with_keys_of(self, batches: Partitions[pa.RecordBatch]) -> Relations:
-        """Extend the lookups to the whole table, of which they have seen only a sample."""
-        return self._replace(lookups=with_unsampled_keys(self.lookups, batches)) if self.lookups else self
+    def with_all_keys(self, profile: Profile, read: Callable[[list[str]], Partitions[pa.RecordBatch]]) -> Relations:
+        """Extend the lookups from the profile's sample to the whole table, whose named columns `read` returns."""
+        if profile.is_whole or not self.lookups:
+            return self
+        return self._replace(lookups=with_unsampled_keys(self.lookups, read(self._lookup_columns())))
+
+    def _lookup_columns(self) -> list[str]:
+        return [name for each in self.lookups for name in (each.key, *each.determined)]
 
     def as_json(self) -> dict[str, Any]:
         listed = {name: [each._asdict() for each in getattr(self, name)] for name in self._fields[:3]}
@@ -92,11 +98,7 @@ class Relations(NamedTuple):
 
         With `is_mean`, the fills are averages: they are not rounded, and are no keys to look up.
         """
-        names = {
-            *self.domains,
-            *self.midnights,
-            *(name for each in self.lookups for name in (each.key, *each.determined)),
-        }
+        names = {*self.domains, *self.midnights, *self._lookup_columns()}
         is_open = {name: _is_null(given[name]) & ~_is_null(filled[name]) for name in names & set(given.schema.names)}
         if not any(flags.any() for flags in is_open.values()):
             return filled

@@ -23,11 +23,11 @@ def with_unsampled_keys(lookups: list[Lookup], batches: Partitions[pa.RecordBatc
 def _tallies(lookups: list[Lookup], batch: pa.RecordBatch) -> Tallies:
     tallies = {}
     for lookup in lookups:
-        entries = lookup.entries(batch[lookup.key])
+        entries, known_keys = lookup.entries(batch[lookup.key]), pa.array(lookup.values, pa.string())
         for name, values in lookup.determined.items():
             known = pa.array(values, pa.string())
             is_new = known.take(entries).is_null()
-            keys = _spelt_as(pa.array(lookup.values, pa.string()), batch[lookup.key].filter(is_new))
+            keys = _spelt_as(known_keys, batch[lookup.key].filter(is_new))
             cells = _spelt_as(known.drop_null(), batch[name].filter(is_new))
             pairs = pa.table({"key": keys, "value": cells, "count": pa.repeat(1, len(keys))})
             tallies[lookup.key, name] = _added_up(pairs.drop_null())
