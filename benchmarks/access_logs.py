@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from harness import arguments, header, krimp_spark, row
+from harness import arguments, header, krimp_spark, ranked_counts, row
 
 TRAITS = ["device", "browser", "os", "referrer"]
 NASA = "nasa_jul95_first200k.log.gz"
@@ -55,7 +55,7 @@ def top_pages(folder: Path, work: Path) -> None:
     """GoAccess is told to leave out crawlers and queries. It lists static files and errors 404 apart."""
     for log in (folder / name for name in OTHERS):
         krimp_spark("sessionise", log, output=work / "top")
-        ours = pd.read_parquet(work / "top/views").path.value_counts()
+        ours = ranked_counts(pd.read_parquet(work / "top/views").path)
         lines = b"".join(line for file in (sorted(log.glob("*")) or [log]) for line in lines_of(file))
         options = ["--log-format=COMBINED", "--ignore-crawlers", "--no-query-string", "--http-protocol=no"]
         report = subprocess.run(["goaccess", "-", *options, "-o", "json"], input=lines, capture_output=True, check=True)

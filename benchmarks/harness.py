@@ -1,4 +1,4 @@
-"""What the benchmarks share: running the command line, and printing tables."""
+"""What the benchmarks share: running the command line, ranking counts, and printing tables."""
 
 import argparse
 import json
@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+import pandas as pd
 import psutil
 
 from krimp_spark.storage.locations import Location
@@ -57,6 +58,11 @@ def krimp_spark(
             sys.exit(log.read())
     manifest = json.loads((Location.of(str(output)) / "manifest.json").read())
     return Run(manifest, time.perf_counter() - started, sum(cpu_seconds.values()), driver_peak / 1e6, all_peak / 1e6)
+
+
+def ranked_counts(values: pd.Series) -> pd.Series:
+    """Count the values, most frequent first. Ties go by value, because a result's rows come in no fixed order."""
+    return values.value_counts().sort_index().sort_values(ascending=False, kind="stable")
 
 
 def header(*titles: str) -> None:

@@ -16,7 +16,7 @@ from unittest.mock import patch
 import ablations
 import numpy as np
 import pandas as pd
-from harness import arguments, header, krimp_spark, row
+from harness import arguments, header, krimp_spark, ranked_counts, row
 
 from krimp_spark.commands.job import run_job
 from krimp_spark.settings.schema import Settings
@@ -97,7 +97,7 @@ def _counts(tables: dict[str, pd.DataFrame], span: tuple[float, float]) -> dict:
     within, sessions = views.time.between(start, end, "left"), sessions[sessions.start.between(start, end, "left")]
     texts = views.page[within], sessions.entry_page, steps[within], paths[within]
     totals = len(sessions), within.sum(), (sessions.page_views == 1).sum()
-    return dict(zip(SCORES, (*totals, *(own.value_counts() for own in texts)), strict=True))
+    return dict(zip(SCORES, (*totals, *map(ranked_counts, texts)), strict=True))
 
 
 def report(log: Log, damages: list[Damage]) -> None:

@@ -87,7 +87,8 @@ def measure(data: Path, name: str, protocol: str, mechanism: str) -> dict[tuple,
     krimp = {"min_support": support, "candidate_limit": 10_000_000}  # KM's random start has millions on mushroom
     experiment = Experiment(sample, Settings(krimp=krimp, impute={"as_published": True}, evaluate=evaluate))
     tables = {number: table for number, table in TABLES.items() if table.protocol == protocol and name in table.figures}
-    methods = {method for table in tables.values() for own, method in table.cases if own == mechanism}
+    # The methods draw from one generator, so their order must be the same in every run.
+    methods = sorted({method for table in tables.values() for own, method in table.cases if own == mechanism})
 
     found = defaultdict(list)
     for repeat in range(1, 1 + np.clip((2_000 if protocol == "folds" else 9_000) // truth.size, 1, 10)):
